@@ -1,0 +1,14 @@
+"""The allocator's settings, for processes that do nothing but abas's work."""
+
+import ctypes
+import os
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_blocks() -> None:
+    """glibc hands large blocks back to the kernel, which must clear them for the very next layer."""
+    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
+        mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+        for parameter, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+            mallopt(parameter, value)
