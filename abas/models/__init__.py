@@ -1,0 +1,1 @@
+"""Backbones cut into blocks, and the exits on top of them."""
