@@ -1,0 +1,1 @@
+"""Label-free signals, and the scores that are made of them."""
