@@ -1,0 +1,1 @@
+"""One trial: its batches, its steps, its snapshots and its checkpoint."""
