@@ -1,0 +1,1 @@
+"""What a run keeps on disk. Reading it needs neither torch nor Ray."""

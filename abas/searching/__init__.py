@@ -1,0 +1,1 @@
+"""BOHB: what to try next. Nothing here imports torch or Ray."""
