@@ -1,0 +1,1 @@
+"""Workers: in this process, on an embedded Ray, or on a cluster."""
