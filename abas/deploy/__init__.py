@@ -1,0 +1,1 @@
+"""The finished model: loading it, predicting with it, and exporting it."""
