@@ -1,0 +1,3 @@
+from abas.cli.main import main
+
+main()

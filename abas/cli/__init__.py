@@ -1,0 +1,1 @@
+"""The command line: parsing and printing, on top of `abas.api`."""
