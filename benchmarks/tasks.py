@@ -1,0 +1,126 @@
+"""The standard tasks, and what the benchmarks share."""
+
+import argparse
+import itertools
+import multiprocessing
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from abas import memory
+from abas.cluster import resources
+from abas.data import digits
+from abas.data.listing import list_labelled
+from abas.progress import Progress
+from abas.runs.folder import PLAN, Run
+from abas.workflow import start
+from abas.workflow.request import Request
+
+T = TypeVar("T")
+DOMAINS = {
+    "office31": ("amazon", "dslr", "webcam"),
+    "pacs": ("photo", "cartoon", "sketch"),
+    "digits": ("rendered", "handwritten"),
+}
+CONDITIONS = ("whole", "tail", "half")
+BACKBONES = {
+    "dinov2": {},
+    "resnet50": {"backbone": "resnet50.tv_in1k"},
+    "msdnet": {"backbone": "msdnet_small", "finetune": "all", "image_size": 16, "space": "scratch"},
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    dataset: str
+    source: str
+    target: str
+    condition: str = "whole"
+    backbone: str = "dinov2"
+    seed: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.backbone}-{self.source}-{self.target}-{self.condition}-{self.seed}"
+
+
+def cases(dataset: str, conditions: Iterable[str] = CONDITIONS, **fields: Any) -> list[Case]:
+    pairs = list(itertools.permutations(DOMAINS[dataset], 2))[: 1 if dataset == "digits" else None]
+    return [Case(dataset, *pair, condition, **fields) for condition in conditions for pair in pairs]
+
+
+def standard() -> list[Case]:
+    return cases("office31") + cases("pacs")
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path
+    out: Path
+
+    def domain(self, dataset: str, name: str) -> Path:
+        if dataset != "digits":
+            return self.data / dataset / name
+        if not (self.out / "digits").exists():
+            digits.write(self.out / "digits")
+        return self.out / "digits" / name
+
+    def target(self, case: Case) -> Path:
+        """A list of the target's images under the case's condition, without their labels."""
+        entries, names = list_labelled(self.domain(case.dataset, case.target))
+        classes, labels = np.unique(names, return_inverse=True)
+        rng = np.random.default_rng(list(f"{case.source} {case.target}".encode()))
+        rank = rng.permutation(len(classes))[labels]
+        kept = {
+            "whole": rank >= 0,
+            "tail": rng.random(len(labels)) < 20.0 ** (-rank / (len(classes) - 1)),
+            "half": rank < (len(classes) + 1) // 2,
+        }[case.condition]
+        return self.listed(str(case), [e.path for e in itertools.compress(entries, kept)])
+
+    def listed(self, name: str, paths: list[Path]) -> Path:
+        file = self.out / "lists" / f"{name}.txt"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("".join(f"{path.absolute()}\n" for path in paths))
+        return file
+
+    def search(self, group: str, case: Case, target: Path | None = None, **settings: Any) -> Run:
+        """`abas search` in this process and without a report. A run that exists is continued."""
+        out, now = self.out / group / str(case), time.monotonic()
+        if (out / PLAN).exists():
+            run = Run(out)
+            done = run.history.state == "finished"
+            return run if done else start.resume(out, run.plan.settings, Progress(), now)
+        request = Request.of(
+            None, BACKBONES[case.backbone] | {"seed": case.seed, "workers": 0} | settings
+        )
+        source = self.domain(case.dataset, case.source)
+        return start.begin(
+            source, target or self.target(case), out, request, False, Progress(), now
+        )
+
+
+def arguments(description: str | None, **more: dict[str, Any]) -> tuple[Bench, argparse.Namespace]:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder that holds office31/ and pacs/")
+    parser.add_argument("--out", type=Path, default=Path("benchmarks/out"))
+    for name, options in more.items():
+        parser.add_argument(f"--{name}", **options)
+    parsed = parser.parse_args()
+    return Bench(parsed.data.resolve(), parsed.out.resolve()), parsed
+
+
+def one_thread() -> None:
+    memory.keep_freed_blocks()
+    torch.set_num_threads(1)
+
+
+def on_all_cores(work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(resources.cpus(), context, initializer=one_thread) as pool:
+        yield from pool.map(work, items)
