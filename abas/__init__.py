@@ -20,6 +20,21 @@ from abas.runs.summary import Summary
 from abas.settings import Settings
 
 __all__ = [
-    *("InputError", "Progress", "RunError", "Settings", "Summary", "calibrate", "check", "demo"),
-    *("evaluate", "export", "load", "predict", "report", "resume", "search", "status", "train"),
+    "InputError",
+    "Progress",
+    "RunError",
+    "Settings",
+    "Summary",
+    "calibrate",
+    "check",
+    "demo",
+    "evaluate",
+    "export",
+    "load",
+    "predict",
+    "report",
+    "resume",
+    "search",
+    "status",
+    "train",
 ]

@@ -23,7 +23,12 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Images: TypeAlias = "PathLike | Dataset[Any]"
 Model: TypeAlias = "PathLike | Classifier"
 QUIET = Progress()
-DEMO = {"backbone": "msdnet_small", "finetune": "all", "image_size": 16, "space": "scratch"}
+DEMO: dict[str, Any] = {
+    "backbone": "msdnet_small",
+    "finetune": "all",
+    "image_size": 16,
+    "space": "scratch",
+}
 DEMO |= {"trials": 8, "steps": 600, "min_steps": 200, "exit_trials": 3, "exit_steps": 300}
 
 
@@ -73,7 +78,8 @@ def demo(out: PathLike, *, progress: Progress = QUIET, **settings: Any) -> Summa
     images = _path(out) / "images"
     folder.refuse_used(_path(out), images)
     given = {key: value for key, value in settings.items() if value is not None}
-    return search(*digits.write(images), out, progress=progress, **DEMO | given)
+    source, target = digits.write(images)
+    return search(source, target, out, progress=progress, **DEMO | given)
 
 
 def check(

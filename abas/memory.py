@@ -7,7 +7,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
 def keep_freed_blocks() -> None:
-    """glibc hands large blocks back to the kernel, which must clear them for the very next layer."""
+    """glibc hands large blocks back to the kernel, which must clear them for the next layer."""
     if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
         mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
         for parameter, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):

@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Mapping
 from dataclasses import MISSING, Field, field, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self, get_args
 
 from abas.errors import InputError, unknown
@@ -37,9 +37,8 @@ def checked(spec: Field[Any], value: Any) -> Any:
     if kind is bool and isinstance(value, bool):
         return value
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if kind in (int, float) and is_number and low <= value <= high:
-        if kind is float or isinstance(value, Integral) or value == int(value):
-            return kind(value)
+    if kind in (int, float) and is_number and low <= value <= high and kind(value) == value:
+        return kind(value)
     wanted = {
         str: " or ".join(choices) or "text",
         bool: "true or false",

@@ -80,7 +80,7 @@ class Settings(Checked):
 
     @property
     def trials_have_exits(self) -> bool:
-        """On a frozen backbone, early exits cannot change the score, so they wait for the winner."""
+        """On a frozen backbone, early exits cannot change the score, so they come afterwards."""
         return self.finetune != "none" or not self.exit_trials
 
     @property

@@ -35,7 +35,8 @@ class Plain(Progress):
             self._stage, self._began, self._first, self._shown = stage, now, done, -PLAIN_INTERVAL
         left = ""
         if self._first < done < total:
-            left = f"about {duration((now - self._began) * (total - done) / (done - self._first))} left"
+            pace = (now - self._began) / (done - self._first)
+            left = f"about {duration(pace * (total - done))} left"
         self._show(stage, min(done / total, 1), ", ".join(filter(None, (left, detail))))
 
     def _show(self, stage: str, share: float, detail: str) -> None:

@@ -84,7 +84,8 @@ def demo(out: Path | None, **settings: Any) -> None:
     target = summary.path / summary.run.plan.target
     winner, baseline = accuracies(summary.run, target)
     click.echo(
-        f"\nBy the labels that the search never saw: winner {winner:.1%}, source only {baseline:.1%}."
+        f"\nAccuracy, by labels that the search never saw: "
+        f"winner {winner:.1%}, source only {baseline:.1%}."
     )
 
 
@@ -189,7 +190,8 @@ def predict(**arguments: Any) -> None:
         predictions = api.predict(progress=progress, **arguments)
     compute = sum(prediction.compute for prediction in predictions) / len(predictions)
     click.echo(
-        f"Wrote {len(predictions)} predictions to {arguments['out']}, at {compute:.0%} of the full compute."
+        f"Wrote {len(predictions)} predictions to {arguments['out']}, "
+        f"at {compute:.0%} of the full compute."
     )
 
 

@@ -72,8 +72,10 @@ def checked(result: dict[str, Any]) -> str:
             parts.append(_table(list(files.items()), f"unreadable in the {domain}", "reason"))
     parts.append(
         f"Source: {result['source_images']} images in {len(result['classes'])} classes. "
-        f"Target: {result['target_images']} images, {len(result['duplicates'])} also in the source.\n"
+        f"Target: {result['target_images']} images, "
+        f"{len(result['duplicates'])} also in the source.\n"
         f"A search on this machine should take about {duration(cost['seconds'])}, "
-        f"{cost['memory_bytes'] / 1e9:.1f} GB of memory and {cost['disk_bytes'] / 1e9:.1f} GB of disk."
+        f"{cost['memory_bytes'] / 1e9:.1f} GB of memory and "
+        f"{cost['disk_bytes'] / 1e9:.1f} GB of disk."
     )
     return "\n\n".join(parts)

@@ -142,7 +142,7 @@ class RayPool:
         # An actor that has no room yet is the demand that an autoscaler answers with a node.
         wanted = self._most if self._elastic else min(self._most, self._capacity())
         while len(self._slots) < wanted:
-            worker = ray.remote(concurrency_groups={"health": 1})(Worker)
+            worker = ray.remote(concurrency_groups={"health": 1})(Worker)  # type: ignore[call-overload]
             actor = worker.options(num_cpus=self._threads, num_gpus=self.gpus).remote(
                 self._threads, self._depot
             )

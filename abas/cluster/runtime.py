@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 from abas import cache
@@ -71,14 +71,14 @@ def connected(address: str | None) -> Iterator[None]:
     with patch.dict(os.environ, environment):
         import ray
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader, Config
 
         if ray.is_initialized():
             raise InputError("Ray is already running in this process: stop it, or pass workers=0")
         # Ray reads these once, which may have been before the environment was set.
         ray_constants.ENABLE_RAY_CLUSTER = not loopback
-        Config.initialize("")
-        AuthenticationTokenLoader.instance().reset_cache()
+        core: Any = ray._raylet
+        core.Config.initialize("")
+        core.AuthenticationTokenLoader.instance().reset_cache()
         try:
             _init(address, scratch)
             os.environ["HOME"] = home

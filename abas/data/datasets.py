@@ -12,7 +12,7 @@ from abas.errors import InputError
 
 
 def write(dataset: Any, folder: Path, labelled: bool) -> Path:
-    """Items are images or (image, label) pairs. Returns a list file. Unwanted labels are not read."""
+    """Items are images or (image, label) pairs. Returns the file that lists them."""
     folder.mkdir(parents=True, exist_ok=True)
     names = getattr(dataset, "classes", None)
     items = (dataset[i] for i in range(len(dataset))) if hasattr(dataset, "__len__") else dataset

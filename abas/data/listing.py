@@ -31,6 +31,8 @@ class _Row(NamedTuple):
     line: int
     name: str
     label: str
+    unused: tuple[str, ...] = ()
+    """In a table with no column that is known to hold labels: the other columns' names."""
 
 
 def list_images(origin: Path) -> list[Entry]:
@@ -80,7 +82,7 @@ def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
 def _folder_labels(origin: Path, entries: list[Entry]) -> list[str]:
     """The classes are the first level of folders at which the images part ways."""
     folders = [entry.name.split("/")[:-1] for entry in entries]
-    depth = len(os.path.commonprefix(folders))
+    depth = len(os.path.commonprefix(folders))  # noqa: RUF071 (of lists, so by whole names)
     if all(len(folder) == depth for folder in folders):
         depth = max(depth - 1, 0)
     for entry, folder in zip(entries, folders, strict=True):
@@ -100,6 +102,11 @@ def _list_labels(origin: Path, rows: list[_Row]) -> list[str]:
     """Labels as written, except that folder names stand in for missing labels or for indices."""
     folders = [PurePosixPath(row.name).parent.name for row in rows]
     labels = [row.label for row in rows]
+    if rows[0].unused:
+        raise InputError(
+            f"{origin} has no `label` column: give that name to the right one of "
+            + ", ".join(rows[0].unused)
+        )
     if not any(labels) and all(folders):
         return folders
     for row in rows:
@@ -148,6 +155,7 @@ def _table_rows(origin: Path, text: str) -> Iterator[_Row]:
     delimiter = beside[1] if beside else max(",;\t|", key=text[:200].count)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     columns: tuple[int, int | None] | None = None
+    unused: tuple[str, ...] = ()
     for row in reader:
         cells = [cell.strip() for cell in row]
         if not any(cells):
@@ -156,6 +164,8 @@ def _table_rows(origin: Path, text: str) -> Iterator[_Row]:
             keys = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
             if (path := _column(keys, PATH_COLUMNS)) is not None:
                 columns = path, _column(keys, LABEL_COLUMNS)
+                if columns[1] is None:
+                    unused = tuple(cell for cell in cells if cell not in ("", cells[path]))
                 continue
             if not any(map(_is_image, cells)):
                 continue  # a title
@@ -166,7 +176,7 @@ def _table_rows(origin: Path, text: str) -> Iterator[_Row]:
                 )
             columns = 0, 1
         name, label = (cells[i] if i is not None and i < len(cells) else "" for i in columns)
-        yield _Row(reader.line_num, name, label)
+        yield _Row(reader.line_num, name, label, unused)
 
 
 def _column(keys: list[str], names: tuple[str, ...]) -> int | None:

@@ -69,7 +69,7 @@ class Shelf:
 
 
 class Column:
-    """One tensor per image. It is held on the device if it is small, and mapped from disk if not."""
+    """One tensor per image. A small column is held on the device, a large one stays on disk."""
 
     def __init__(self, table: Table, key: str, device: torch.device) -> None:
         self._parts = [_mapped(name, key) for name in table.packs]

@@ -43,8 +43,13 @@ def from_run(run: Run) -> Classifier:
     job = (taught or run.winner).job
     exits = settings.exits if taught or settings.trials_have_exits else 1
     blueprint = Blueprint(
-        *(settings.backbone, settings.image_size, settings.augment),
-        *(exits, run.plan.classes, job.config, run.plan.layout),
+        settings.backbone,
+        settings.image_size,
+        settings.augment,
+        exits,
+        run.plan.classes,
+        job.config,
+        run.plan.layout,
     )
     weights = load_tensors(run.read(job.key, "model"))
     return Classifier(blueprint, winner_backbone(run), weights)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -114,7 +115,7 @@ def spatial_mean(maps: Tensor) -> Tensor:
 def _fold_norms(module: nn.Module) -> None:
     """Fold each BatchNorm into the convolution that is registered, and so runs, just before it."""
     children = list(module.named_children())
-    for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+    for (conv_name, conv), (norm_name, norm) in pairwise(children):
         if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
             setattr(module, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
             setattr(module, norm_name, nn.Identity())

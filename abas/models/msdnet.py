@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -70,7 +71,7 @@ class Stem(nn.Module):
         first.append(_conv(3, widths[0], 7 if form.large_stem else 5, 2))
         if form.large_stem:
             first.append(nn.MaxPool2d(3, 2, 1))
-        coarser = [_conv(a, b, stride=2) for a, b in zip(widths, widths[1:], strict=False)]
+        coarser = [_conv(a, b, stride=2) for a, b in pairwise(widths)]
         self.scales = nn.ModuleList([first, *coarser])
 
     def forward(self, hidden: Hidden) -> Hidden:

@@ -18,7 +18,7 @@ def create(name: str, size: int, pretrained: bool, file: Path | None) -> Backbon
     if not timm.is_model(name):
         raise unknown("backbone", name, timm.list_models("resnet*") + timm.list_models("vit_*"))
     options: dict[str, Any] = {"num_classes": 0}
-    if name.startswith(("vit", "deit")):
+    if timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
         options["img_size"] = size
     if file:
         options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
@@ -57,7 +57,7 @@ def _transformer(model: Any, normalise: Normalise) -> Backbone:
 
 
 class Chain(nn.Sequential):
-    def forward(self, hidden: Hidden) -> Hidden:  # type: ignore[override]
+    def forward(self, hidden: Hidden) -> Hidden:
         return [super().forward(hidden[0])]
 
 

@@ -33,7 +33,7 @@ def graded(run: Run, labelled: Path) -> list[Graded]:
     )
     if (truth < 0).all():
         raise InputError(f"{labelled} labels none of the target images of {run.path}")
-    found = {}
+    found: dict[tuple[int, int], Graded] = {}
     for trial in run.history.trials_of(""):
         scored = trial.outcome.state == "scored"
         for snapshot in snapshots.loads(run.read(trial.job.key, "snapshots")) if scored else ():

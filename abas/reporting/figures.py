@@ -67,7 +67,7 @@ def budgets(low: Sequence[float], high: Sequence[float]) -> str:
     return _image(axes)
 
 
-def features(source: np.ndarray, target: np.ndarray, title: str) -> str:
+def features(title: str, source: np.ndarray, target: np.ndarray) -> str:
     from sklearn.manifold import TSNE
 
     both = np.concatenate([source, target])

@@ -100,7 +100,7 @@ def _model(summary: Summary) -> dict[str, Any]:
         "added": {term: getattr(config, term) for term in ADDED_TERMS if getattr(config, term)},
         "baseline": baseline.outcome.signals if baseline else {},
         "features": {
-            title: figures.features(*pair, title=title) for title, pair in samples.items() if pair
+            title: figures.features(title, *pair) for title, pair in samples.items() if pair
         },
         "shares": figures.shares(
             classes, np.bincount(labels) / len(labels), evidence.shares(winner)

@@ -50,7 +50,7 @@ class Run:
         del fields["format"]
         self.path = path
         try:
-            self.plan = Plan(**fields | {"settings": Settings.of(fields["settings"])})
+            self.plan = Plan(settings=Settings.of(fields.pop("settings")), **fields)
         except (KeyError, TypeError):
             raise InputError(f"{path / PLAN} is damaged") from None
         self.journal = Journal(path / "journal.jsonl")

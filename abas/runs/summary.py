@@ -34,12 +34,14 @@ class Summary:
         winner, baseline = self.best, self.run.history.source_only
         if winner is None:
             return ["No trial has given a model yet."]
-        job, score = winner.job, winner.outcome.score or 0
+        job, step, score = winner.job, winner.outcome.step, winner.outcome.score or 0
         described = Config.of(job.config).describe()
-        lines = [
-            f"Winner: trial {job.id} ({described}) at step {winner.outcome.step}, score {score:.3f}."
-        ]
-        if winner is baseline:
+        lines = [f"Winner: trial {job.id} ({described}) at step {step}, score {score:.3f}."]
+        failed = {trial.outcome.state for trial in self.trials if trial is not baseline}
+        if winner is baseline and "scored" not in failed:
+            how = f"every one {' or '.join(sorted(failed))}" if failed else "none has ended"
+            lines.append(f"No adapted trial can be compared with it: {how}.")
+        elif winner is baseline:
             lines.append(
                 "Adapting did not help: no adapted trial scored clearly above source only."
             )

@@ -1,6 +1,7 @@
 """Hyperband's brackets: many configurations on few steps, the best third on three times as many."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from abas.records import Job, Trial
 
@@ -24,7 +25,7 @@ class Bracket:
 
     @staticmethod
     def number(index: int, budgets: list[int]) -> "Bracket":
-        """Brackets take turns, from the one that starts lowest to the one that starts at the top."""
+        """Brackets take turns, from the one that starts lowest to the one with a single rung."""
         halvings = len(budgets) - 1 - index % len(budgets)
         return Bracket(budgets[-halvings - 1 :], len(budgets) // (halvings + 1) * ETA**halvings)
 
@@ -37,7 +38,7 @@ class Bracket:
         self.size = self.entered
 
     def places(self, rung: int) -> int:
-        return max(self.size // ETA**rung, 1) if self.size else 0  # type: ignore[no-any-return]
+        return max(self.size // ETA**rung, 1) if self.size else 0
 
     def planned_steps(self) -> int:
         gains = zip(self.budgets, [0, *self.budgets], strict=False)
@@ -52,7 +53,7 @@ class Bracket:
     def promotion(self) -> Job | None:
         """The next job on a higher rung, if the rung below it has ended."""
         expected = self.size
-        for rung, (low, high) in enumerate(zip(self.budgets, self.budgets[1:], strict=False)):
+        for rung, (low, high) in enumerate(pairwise(self.budgets)):
             if len(self.told.get(low, ())) < expected:
                 return None
             leaders = self.leaders(rung)

@@ -12,7 +12,7 @@ from abas.searching.bohb import Bohb
 from abas.searching.ranking import Ranking
 
 HOPELESS = 4
-"""When this many adapted trials crash alike before any works, the cause is not the configuration."""
+"""When this many adapted trials crash alike before any works, the cause lies elsewhere."""
 GRACE = 3.0
 """Seconds that running jobs get to hand in what they have, once the time is up."""
 

@@ -50,8 +50,16 @@ class Space:
         return Space(space.parameters, [space.complete(c | {"method": method}) for c in start])
 
     def first(self) -> Values:
-        """The best guess: the first starting configuration, or else the defaults."""
-        return self.start[0] if self.start else self.complete({})
+        """The best guess: the first starting configuration, or else the defaults, within bounds."""
+        if self.start:
+            return self.start[0]
+        values = {name: Config.spec(name).default for name in self.parameters}
+        for name, spec in self.parameters.items():
+            if "range" in spec:
+                values[name] = sorted([values[name], *spec["range"]])[1]
+            elif values[name] not in spec["choices"]:
+                values[name] = spec["choices"][0]
+        return self.complete(values)
 
     def source_only(self) -> Values:
         """The first guess without anything that adapts, so that the two compare fairly."""

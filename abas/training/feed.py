@@ -107,7 +107,7 @@ class Feed:
         return ((target / target.mean() + 0.1) / source) ** reweight
 
     def _neighbours(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One neighbour of each row, drawn by affinity. A held-out one gives way to the row itself."""
+        """One neighbour of each row, drawn by affinity. In place of a held-out one, the row."""
         affinity = self.task.guide["affinity"].numpy()[rows]
         picks = (affinity / rng.exponential(size=affinity.shape)).argmax(1)
         neighbours = self.task.guide["neighbours"].numpy()[rows, picks]

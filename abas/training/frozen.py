@@ -58,7 +58,8 @@ def compute(recipe: Recipe, ids: list[str], table: Table) -> bytes:
 
 
 def _features(backbone: Backbone, images: Tensor, keep: int) -> dict[str, Tensor]:
-    hidden, columns = [images], {}
+    hidden = [images]
+    columns: dict[str, Tensor] = {}
     for index, (block, tap) in enumerate(zip(backbone.blocks, backbone.taps, strict=True)):
         if keep and index == keep:
             columns |= {f"hidden{scale}": maps for scale, maps in enumerate(hidden)}

@@ -4,7 +4,7 @@ import math
 import time
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.sgd import sgd
 
 from abas import hardware, pulse
@@ -28,6 +28,8 @@ class Loop:
         self.learner, self.feed, self.step = learner, feed, 0
         self._groups = [(list(part.parameters()), rate) for part, rate in learner.rates()]
         self._velocity = {p: torch.zeros_like(p) for group, _ in self._groups for p in group}
+        new = (learner.exits if learner.task.pretrained else learner).modules()
+        self._new_norms = [m for m in new if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
         on_gpu = hardware.device().type == "cuda"
         self._generator = (
             torch.cuda.default_generators[torch.cuda.current_device()]
@@ -40,6 +42,8 @@ class Loop:
         while self.step < step and time.monotonic() < deadline:
             progress = self.step / settings.horizon
             self._generator.manual_seed(settings.seed << 32 | self.step)
+            for norm in self._new_norms:  # a plain average at first, which forgets the 0 and 1
+                norm.momentum = max(1 / (self.step + 1), 0.1)
             self.learner.loss(self.feed.batch(self.step), reversal_strength(progress)).backward()
             self._update(decay(progress))
             self.step += 1

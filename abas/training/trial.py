@@ -24,6 +24,8 @@ from abas.training.feed import Feed
 from abas.training.learner import Learner
 from abas.training.loop import Loop
 
+SURE = 0.75
+"""The mean confidence from which one class for all is a collapse, and not just a slow start."""
 REMEMBERED = 3
 """How many earlier predictions the consistency signal looks back on."""
 
@@ -100,7 +102,7 @@ class Training:
             raise StoppedError("diverged")
         evidence = observe.evidence(loop, target, torch.stack(self.earlier))
         self.earlier = [*self.earlier, evidence.predicted][-REMEMBERED:]
-        if observe.collapsed(evidence.predicted, guide):
+        if evidence.p.amax(1).mean() > SURE and observe.collapsed(evidence.predicted, guide):
             if observe.collapsed(self.earlier[-2], guide):
                 raise StoppedError("collapsed")
             return

@@ -35,6 +35,8 @@ class Request:
             config, exit_config = (_config(stored, key) for key in ("config", "exit_config"))
             stored = {key: value for key, value in stored.items() if key not in RECORDED}
             preset = stored.pop("preset", None)
+            for key in stored.keys() & vars(Config()).keys() - {"method"}:
+                raise InputError(f"{key} is a hyperparameter: put it under `config:`")
             Settings.of(stored := _durations(stored))
         for key in ("weights", "space", "score"):  # paths in a file are relative to that file
             if file and stored.get(key) and (file.parent / stored[key]).is_file():

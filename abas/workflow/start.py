@@ -150,8 +150,9 @@ def _weights(run: Run) -> str:
         return cache.put("weights", run.backbone.read_bytes())
     name = catalogue.cache_name(digest)
     if not cache.intact(name):
-        if catalogue.cached(settings.backbone, settings.image_size, settings.weights)[0] != digest:
-            raise InputError(f"the weights of {settings.backbone} have changed since the run began")
+        catalogue.cached(settings.backbone, settings.image_size, settings.weights)
+    if not cache.path(name).exists():
+        raise InputError(f"the weights of {settings.backbone} have changed since the run began")
     with replacing(run.backbone) as scratch:
         shutil.copyfile(cache.path(name), scratch)
     return name

@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from sklearn import cluster, datasets, metrics
+
+from abas import InputError
+from abas.adaptation import guide
+from abas.ems import clustering, scores, signals
+from abas.ems.snapshots import Snapshot, Vote
+from tests.test_losses import REFERENCE
+
+
+def blobs(images=300, classes=5, width=10, spread=4.0):
+    x, y = datasets.make_blobs(images, width, centers=classes, cluster_std=spread, random_state=0)
+    return torch.tensor(x).float(), torch.tensor(y)
+
+
+def evidence(images=300, classes=5, width=10):
+    x, y = blobs(images, classes, width, spread=1)
+    logits = 20 * torch.eye(classes)[y]
+    made = guide.make(x, y, x, x, classes)
+    beliefs, likeliest = made.refined.topk(2)
+    known = {"label": y, "linear": y, "smoothed": y, "classes": likeliest, "beliefs": beliefs}
+    known |= {"neighbours": made.neighbours, "affinity": made.affinity}
+    return signals.Evidence(logits.softmax(1), x, logits[:50], x[:50], y[:50], y[None], known)
+
+
+def test_clustering_matches_scikit_learn():
+    x, y = blobs()
+    start = torch.where(torch.arange(300) % 4 == 0, (y + 1) % 5, y)
+    centres = np.stack([x[start == k].mean(0) for k in range(5)])
+    ours = clustering.kmeans(x, start)
+    assert ours.tolist() == cluster.KMeans(5, init=centres, tol=0).fit_predict(x).tolist()
+    ours[0] = 5  # a cluster of one
+    assert clustering.silhouette(x, ours) == pytest.approx(
+        metrics.silhouette_score(x, ours), abs=1e-4
+    )
+    ratio = clustering.calinski_harabasz(clustering.explained_variance(x, ours), 300, 6)
+    assert ratio == pytest.approx(metrics.calinski_harabasz_score(x, ours), rel=1e-4)
+    assert clustering.v_measure(start, ours) == pytest.approx(
+        metrics.v_measure_score(start, ours), abs=1e-5
+    )
+
+
+def test_one_cluster_scores_zero():
+    x, y = blobs()
+    assert clustering.silhouette(x, 0 * y) == 0
+    assert clustering.explained_variance(x, 0 * y) == pytest.approx(0, abs=1e-5)
+
+
+def test_a_perfect_model_scores_alike_whatever_the_width_classes_and_size():
+    ems = scores.load("ems")
+    shapes = [(300, 5, 64), (1500, 5, 64), (600, 30, 64), (300, 5, 512)]
+    values = [ems(signals.measure(evidence(*shape), ems.weights)) for shape in shapes]
+    assert max(values) - min(values) < 0.02
+
+
+@pytest.mark.parametrize("name", scores.names())
+def test_every_named_score_can_be_computed(name):
+    score = scores.load(name)
+    assert np.isfinite(score(signals.measure(evidence(), score.weights)))
+
+
+def test_the_published_weights_give_the_published_regressor():
+    file = REFERENCE.with_name("ems_published.json")
+    if not file.exists():
+        pytest.skip("the published regressors are not beside this checkout")
+    published, score = (
+        json.loads(file.read_text())["fitted_on_office_home"],
+        scores.load("published"),
+    )
+    measured = signals.measure(evidence(), score.weights)
+    values = {name.removeprefix("paper_"): value for name, value in measured.items()}
+    terms = (
+        m["weight"] * (values[name] - m["mean"]) / m["scale"]
+        for name, m in published["metrics"].items()
+    )
+    assert score(measured) == pytest.approx(published["intercept"] + sum(terms), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"format": 1, "weights": {"entropy": "x"}}', '{"format": 9}', "[1"]
+)
+def test_a_bad_score_file_is_named(tmp_path, text):
+    (tmp_path / "mine.json").write_text(text)
+    with pytest.raises(InputError, match=r"mine\.json"):
+        scores.load(str(tmp_path / "mine.json"))
+
+
+def test_the_vote_favours_the_majority():
+    ballots = [
+        Snapshot(1, {}, np.array(c)[:, None], np.ones((2, 1))) for c in ([0, 1], [0, 1], [1, 1])
+    ]
+    vote = Vote(2, 2)
+    for ballot in ballots:
+        vote.add(ballot)
+    assert vote.agreements(ballots) == [1, 1, 0.5]
+
+
+@pytest.mark.parametrize("present", [8, 4, 1])
+def test_the_guide_bridges_a_shift_without_inventing_absent_classes(present):
+    x, y = blobs(1600, 8, 32)
+    target, truth = x[800:][y[800:] < present], y[800:][y[800:] < present]
+    shift = 0.9 * (x[y == 7].mean(0) - x.mean(0)) * (present > 1)
+    made = guide.make(x[:800], y[:800], target + shift, target, 8)
+    assert (made.refined.argmax(1) == truth).float().mean() > 0.97
