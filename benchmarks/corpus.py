@@ -8,13 +8,14 @@ from abas.files import read_yaml, write_yaml
 from abas.searching.space import BUILT_IN
 from benchmarks.tasks import BACKBONES, Bench, Case, arguments, cases, on_all_cores, standard
 
-TRIALS = 16
-STEPS = 450
+SIZES = {"dinov2": (16, 450), "resnet50": (16, 450), "msdnet": (10, 450), "resnet18": (6, 240)}
+"""Trials and steps."""
 
 
 def all_cases() -> list[Case]:
     resnet = cases("office31", ["whole"], backbone="resnet50")
-    return standard() + resnet + cases("digits", backbone="msdnet")
+    sketches = [Case("pacs", "photo", "sketch", c, "resnet18") for c in ("whole", "tail")]
+    return standard() + resnet + cases("digits", ["whole", "tail"], backbone="msdnet") + sketches
 
 
 def space_with(bench: Bench, case: Case, name: str, start: list[dict[str, Any]]) -> Path:
@@ -26,6 +27,7 @@ def space_with(bench: Bench, case: Case, name: str, start: list[dict[str, Any]])
 
 
 def record(bench: Bench, case: Case) -> str:
+    trials, steps = SIZES[case.backbone]
     bench.search(
         "corpus",
         case,
@@ -33,10 +35,10 @@ def record(bench: Bench, case: Case) -> str:
         sampler="random",
         all_signals=True,
         exits=1,
-        trials=TRIALS,
-        steps=STEPS,
-        min_steps=STEPS,
-        snapshot_every=STEPS // 6,
+        trials=trials,
+        steps=steps,
+        min_steps=steps,
+        snapshot_every=steps // 6,
     )
     return str(case)
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from tabulate import tabulate
 
 from abas import memory
 from abas.cluster import resources
@@ -32,6 +33,12 @@ CONDITIONS = ("whole", "tail", "half")
 BACKBONES = {
     "dinov2": {},
     "resnet50": {"backbone": "resnet50.tv_in1k"},
+    "resnet18": {
+        "backbone": "resnet18.a1_in1k",
+        "finetune": "all",
+        "image_size": 96,
+        "space": "finetune",
+    },
     "msdnet": {"backbone": "msdnet_small", "finetune": "all", "image_size": 16, "space": "scratch"},
 }
 
@@ -124,3 +131,11 @@ def on_all_cores(work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(resources.cpus(), context, initializer=one_thread) as pool:
         yield from pool.map(work, items)
+
+
+def as_flags(settings: dict[str, Any]) -> list[str]:
+    return [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
+
+
+def show(rows: Iterable[Iterable[object]], *headers: str) -> None:
+    print(tabulate(rows, headers, "github", floatfmt=".2f"), end="\n\n", flush=True)

@@ -1,4 +1,5 @@
-# For a small backbone with random weights, as in the demo.
+# For a small backbone with random weights, as in the demo. With no pretrained features the guide
+# is weak, so no trial trains on it.
 parameters:
   method: [dann, alda, cdan, mdd, none]
   depth: {range: [2, 4], when: &branch {method: [dann, alda, cdan, mdd]}}
@@ -9,6 +10,5 @@ parameters:
   exit_width: 64
   lr: {range: [0.02, 0.1], log: true}
   mcc: {range: [0, 2]}
-  self_training: [0, 0.1, 0.5]
   centre: [0, 1]
   mu: {range: [0.3, 3], log: true}

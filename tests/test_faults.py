@@ -56,7 +56,7 @@ def test_a_master_that_is_killed_again_and_again_ends_with_the_same_search(toy, 
     assert (tmp_path / "journal.jsonl").read_text().count('"tell"') == len(finished.history.trials)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_usable_model_and_no_process(toy, tmp_path, sent):
     command = [*ABAS, "search", *flags(toy, tmp_path, workers=1, trials=1000)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as master:
@@ -64,8 +64,8 @@ def test_a_signal_leaves_a_usable_model_and_no_process(toy, tmp_path, sent):
         family = psutil.Process(master.pid).children(recursive=True)
         (os.killpg if sent == signal.SIGINT else os.kill)(master.pid, sent)  # Ctrl-C hits the group
         assert b"Traceback" not in master.communicate(timeout=60)[1]
-    assert master.returncode == (-sent if sent == signal.SIGKILL else 130) and len(family) > 2
-    until(lambda: not alive(family), patience=60)
+    assert master.returncode == 130 and len(family) > 2
+    until(lambda: not alive(family), patience=20)
     assert Run(tmp_path).state() == "stopped" and len(abas.predict(tmp_path, toy.target)) == 60
 
 

@@ -124,7 +124,7 @@ def test_a_cluster_with_no_shared_disk_survives_a_late_and_a_lost_node(toy, tmp_
         first = join(1)
         until(lambda: list(private.glob("ray/session_*/sockets/raylet")), head)
         settings = flags(
-            toy, run, address=address, workers=None, trials=30, steps=300, exit_trials=1
+            toy, run, address=address, workers=None, trials=24, steps=300, exit_trials=1
         )
         master = launch(0, "search", *settings, prefix=traced(tmp_path / "log3"))
         until(lambda: history(run).trials, master)

@@ -36,7 +36,7 @@ class Assumption:
 
 
 EVEN = Assumption(balance=1, target_weight=2, shrinkage=0.3, own=1)
-UNEVEN = Assumption(balance=-0.3, target_weight=0.5, shrinkage=2, own=0.3)
+UNEVEN = Assumption(balance=-0.3, target_weight=0.5, shrinkage=1, own=0.2)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ class Graph:
         similarity = (x @ x.T).fill_diagonal_(-2)
         values, self.neighbours = similarity.topk(max(min(NEIGHBOURS, len(x) - 1), 1))
         mutual = values >= values[:, -1][self.neighbours] - 1e-6
-        self.affinity = (mutual + 0.1) * ((values - values[:, :1]) / 0.1).exp()
+        close = values[:, 0].quantile(0.25)  # an image with nothing this close stands alone
+        self.affinity = (mutual + 0.1) * ((values - close).clamp(max=0) / 0.1).exp()
 
     def smooth(self, p: Tensor, own: float) -> Tensor:
         q, total = p, self.affinity.sum(1, keepdim=True) + own

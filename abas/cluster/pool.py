@@ -50,6 +50,7 @@ class RayPool:
         self._queue: deque[_Ticket] = deque()
         self._surveyed, self._stillborn = 0.0, 0
         self._elastic = bool(settings.address and os.environ.get("ABAS_AUTOSCALING"))
+        self._await_first_node()
         self.gpus = self._gpus_per_trial()
         self._most = settings.workers or settings.trials + 1
         self._threads = 1
@@ -64,7 +65,9 @@ class RayPool:
             self._depot = depot.remote(str(cache.root()))
         else:
             self._fit_this_machine()
-        self._check_possible()
+        if not (self._capacity() or self._elastic):
+            where = "no node of the cluster has one" if settings.address else "there is none"
+            raise InputError(f"--gpus-per-trial {self.gpus:g} needs a GPU, and {where}")
         self._survey()
 
     def free(self) -> int:
@@ -120,13 +123,16 @@ class RayPool:
         by_gpu = [int(node.get("GPU", 0)) * int(1 / self.gpus + 1e-6) for node in nodes]
         return sum(map(min, by_cpu, by_gpu))
 
-    def _check_possible(self) -> None:
-        if self._capacity() or self._elastic:
+    def _await_first_node(self) -> None:
+        """Whether trials get GPUs depends on the nodes, so there has to be one."""
+        limit, began = self._settings.time_limit, time.monotonic()
+        if self._elastic or ray.cluster_resources().get("CPU"):
             return
-        if ray.cluster_resources().get("CPU"):
-            where = "no node of the cluster has one" if self._settings.address else "there is none"
-            raise InputError(f"--gpus-per-trial {self.gpus:g} needs a GPU, and {where}")
         self._say(f"Waiting for a worker node: run `abas cluster join {self._settings.address}`")
+        while not ray.cluster_resources().get("CPU"):
+            if limit and time.monotonic() - began > seconds(limit):
+                raise RunError(f"no worker node joined within {limit}")
+            time.sleep(SURVEY_SECONDS)
 
     def _survey(self) -> list[Delivery]:
         """Check on the busy workers, and start new ones where there is room."""

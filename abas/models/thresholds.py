@@ -10,7 +10,7 @@ from torch import Tensor
 from abas.errors import InputError
 
 NEVER = 1e30
-SCORED_BUDGETS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+SCORED_BUDGETS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 ENOUGH_AGREEMENT = 0.98
 
 

@@ -14,6 +14,10 @@ from abas.searching.space import Space, Values
 MAX_RESULTS = 200
 """The model is fitted on at most this many, so that a proposal's cost stops growing."""
 RANDOM_SHARE = 0.2
+BUDGET = 1
+"""The one budget that hpbandster is told of: which results count is decided here."""
+Result = tuple[float, np.ndarray]
+"""A loss, and the configuration as a vector."""
 LOGGER = logging.getLogger("abas.hpbandster")
 LOGGER.disabled = True
 
@@ -22,7 +26,7 @@ class Sampler:
     def __init__(self, space: Space, seed: int, model: bool = True) -> None:
         self.space, self._seed, self._model = space, seed, model
         self._varying = space.varying()
-        self._results: dict[int, dict[int, tuple[float, np.ndarray]]] = defaultdict(dict)
+        self._results: dict[int, dict[int, Result]] = defaultdict(dict)
 
     @property
     def varies(self) -> bool:
@@ -43,32 +47,39 @@ class Sampler:
             return self.space.complete({}), "start"
         rng = np.random.default_rng([self._seed, number])
         self._varying.seed(int(rng.integers(2**31)))
-        needed = 2 * len(self._varying) + 2
-        budgets = [budget for budget, results in self._results.items() if len(results) >= needed]
-        if not (self._model and budgets) or rng.random() < RANDOM_SHARE:
+        results = self._evidence() if self._model else {}
+        if len(results) < len(self._varying) + 2 or rng.random() < RANDOM_SHARE:
             return self.space.complete(dict(self._varying.sample_configuration())), "random"
         state = np.random.get_state()  # hpbandster draws from NumPy's global generator
         np.random.seed(rng.integers(2**31))
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                config, info = self._fitted(max(budgets)).get_config(max(budgets))
+                config, info = self._fitted(results).get_config(BUDGET)
         finally:
             np.random.set_state(state)
         return self.space.complete(config), "model" if info["model_based_pick"] else "fallback"
 
-    def _fitted(self, budget: int) -> Any:
+    def _evidence(self) -> dict[int, Result]:
+        """The largest budget with enough results. Until there is one, each trial's latest."""
+        ascending = [self._results[budget] for budget in sorted(self._results)]
+        enough = [results for results in ascending if len(results) >= 2 * len(self._varying) + 2]
+        return enough[-1] if enough else {k: v for results in ascending for k, v in results.items()}
+
+    def _fitted(self, results: dict[int, Result]) -> Any:
         from hpbandster.optimizers.config_generators.bohb import BOHB  # a second to import
 
-        ranked = sorted(self._results[budget].items(), key=lambda item: (item[1][0], item[0]))
+        ranked = sorted(results.items(), key=lambda item: (item[1][0], item[0]))
         best, rest = ranked[: MAX_RESULTS // 6], ranked[MAX_RESULTS // 6 :]
         stride = -(-len(rest) // (MAX_RESULTS - len(best))) or 1
-        losses, vectors = zip(*(result for _, result in best + rest[::stride]), strict=True)
+        # hpbandster wants 2d + 2 results. Counting each twice gives it a model in half the time.
+        kept = (best + rest[::stride]) * (2 if len(ranked) < 2 * len(self._varying) + 2 else 1)
+        losses, vectors = zip(*(result for _, result in kept), strict=True)
         model = BOHB(
             self._varying, num_samples=32, random_fraction=0, min_bandwidth=0.03, logger=LOGGER
         )
         # Reporting a result is what makes hpbandster fit, so a failed one follows the real ones.
-        model.configs[budget], model.losses[budget] = list(vectors), list(losses)
+        model.configs[BUDGET], model.losses[BUDGET] = list(vectors), list(losses)
         filler: Configuration = self._varying.sample_configuration()
-        kwargs = {"budget": budget, "config": dict(filler)}
+        kwargs = {"budget": BUDGET, "config": dict(filler)}
         model.new_result(SimpleNamespace(kwargs=kwargs, result=None, exception=None))
         return model

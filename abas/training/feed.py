@@ -14,6 +14,9 @@ from abas.models.backbone import Hidden
 from abas.training.frozen import AUGMENTED, PLAIN
 from abas.training.task import Task
 
+ALONE = 0.3
+"""The affinity that an image has for itself, when a neighbour is drawn."""
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -107,8 +110,9 @@ class Feed:
         return ((target / target.mean() + 0.1) / source) ** reweight
 
     def _neighbours(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """One neighbour of each row, drawn by affinity. In place of a held-out one, the row."""
+        """One neighbour of each row, drawn by affinity. With none, or a held-out one, the row."""
         affinity = self.task.guide["affinity"].numpy()[rows]
-        picks = (affinity / rng.exponential(size=affinity.shape)).argmax(1)
-        neighbours = self.task.guide["neighbours"].numpy()[rows, picks]
-        return np.where(neighbours < len(self._targets), neighbours, rows)
+        draws = affinity / rng.exponential(size=affinity.shape)
+        neighbours = self.task.guide["neighbours"].numpy()[rows, draws.argmax(1)]
+        alone = ALONE / rng.exponential(size=len(rows)) > draws.max(1)
+        return np.where(alone | (neighbours >= len(self._targets)), rows, neighbours)

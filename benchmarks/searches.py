@@ -1,0 +1,56 @@
+"""Default searches on the standard tasks, with weights and a portfolio from the other data set.
+
+Early exits are left out: on a frozen backbone they cannot change the top exit.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from abas.oracle.labels import graded, picked
+from benchmarks.selection import held_out_settings
+from benchmarks.tasks import Bench, Case, arguments, cases, on_all_cores, show, standard
+
+GROUPS = {
+    **{f"Office-31, seed {seed}": cases("office31", ["whole"], seed=seed) for seed in range(3)},
+    "PACS": cases("pacs", ["whole"]),
+    "Office-31, ResNet-50": cases("office31", ["whole"], backbone="resnet50"),
+    **{f"{name}, {c}": cases(name, [c]) for name in ("office31", "pacs") for c in ("tail", "half")},
+    "all 36 cases": standard(),
+}
+
+
+def measure(bench: Bench, case: Case) -> list[float]:
+    run = bench.search("searches", case, exits=1, **held_out_settings(bench, case))
+    rows = graded(run, bench.domain(case.dataset, case.target))
+    accuracies = (
+        picked(rows, run.history.source_only),
+        picked(rows, run.winner),
+        max(r.accuracy for r in rows),
+    )
+    print(case, *(f"{100 * accuracy:.1f}" for accuracy in accuracies), flush=True)
+    return [100 * accuracy for accuracy in accuracies]
+
+
+def main() -> None:
+    bench, _ = arguments(__doc__)
+    everything = list(dict.fromkeys(case for group in GROUPS.values() for case in group))
+    results = dict(zip(everything, on_all_cores(partial(measure, bench), everything), strict=True))
+    table = []
+    for name, group in GROUPS.items():
+        baseline, winner, best = np.array([results[case] for case in group]).T
+        table.append(
+            (
+                name,
+                baseline.mean(),
+                winner.mean(),
+                best.mean(),
+                (best - winner).mean(),
+                (winner - baseline).min(),
+            )
+        )
+    show(table, "", "source only", "abas", "best by labels", "regret", "worst against source only")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""Compare the label-free scores on the corpus. Whatever is fitted is fitted on the other data set.
+
+With --ship, write the built-in weights and portfolio, which are fitted on both.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from ruamel.yaml import YAML
+from scipy.stats import spearmanr
+
+from abas.ems import scores
+from abas.ems.scores import PAPER_SIGNALS, Score
+from abas.ems.snapshots import Vote
+from abas.files import write_json
+from abas.oracle.calibrate import fit
+from abas.oracle.labels import Graded, graded
+from abas.runs.folder import Run
+from abas.searching.space import BUILT_IN
+from benchmarks.corpus import all_cases, space_with
+from benchmarks.tasks import Bench, Case, arguments, show, standard
+
+UNGUIDED = (*PAPER_SIGNALS, "neighbour_agreement", "v_measure")
+FITTED = {"ems": (*UNGUIDED, "guide_belief"), "ems_unguided": UNGUIDED, "ems_six": PAPER_SIGNALS}
+PORTFOLIO = 3
+Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
+"""Gives each snapshot's score, and source only's margin."""
+
+
+@cache
+def corpus(bench: Bench, case: Case) -> list[Graded]:
+    return graded(Run(bench.out / "corpus" / str(case)), bench.domain(case.dataset, case.target))
+
+
+@cache
+def fitted(bench: Bench, name: str, without: str = "") -> Score:
+    known = [case for case in standard() if case.dataset != without]
+    groups = [corpus(bench, case) for case in known]
+    origin = {"data": sorted({case.dataset for case in known}), "backbone": "DINOv2-S, frozen"}
+    origin |= {"cases": len(groups), "snapshots": sum(map(len, groups))}
+    return replace(
+        fit(groups, FITTED[name]), fitted_on=origin | {"command": "benchmarks.selection"}
+    )
+
+
+@cache
+def portfolio(bench: Bench, without: str = "") -> list[dict[str, Any]]:
+    """Greedily, the configurations whose best member is most accurate on average."""
+    groups = [corpus(bench, case) for case in standard() if case.dataset != without]
+    configs = {
+        row.trial.job.id: row.trial.job.config for g in groups for row in g if row.trial.job.id
+    }
+    final = [{row.trial.job.id: row.accuracy for row in group} for group in groups]
+    chosen: list[int] = []
+    for _ in range(PORTFOLIO):
+        worth = {
+            i: np.mean([max(f.get(j, 0) for j in (*chosen, i)) for f in final]) for i in configs
+        }
+        chosen.append(max(configs.keys() - set(chosen), key=worth.__getitem__))
+    return [
+        {k: float(f"{v:.2g}") if isinstance(v, float) else v for k, v in configs[i].items()}
+        for i in chosen
+    ]
+
+
+def held_out_settings(bench: Bench, case: Case) -> dict[str, Any]:
+    """The defaults, with weights and a portfolio that have never seen the case's data set."""
+    weights = bench.out / "scores" / f"ems-without-{case.dataset}.json"
+    write_json(weights, fitted(bench, "ems", case.dataset).to_json())
+    start = portfolio(bench, case.dataset)
+    return {"score": weights, "space": space_with(bench, case, f"without-{case.dataset}", start)}
+
+
+def picker(bench: Bench, name: str) -> Picker:
+    def pick(case: Case, rows: list[Graded]) -> tuple[np.ndarray, float]:
+        score = fitted(bench, name, case.dataset) if name in FITTED else scores.load(name)
+        if not score.vote:
+            return np.array([score(row.snapshot.signals) for row in rows]), score.margin
+        ballots = [row.snapshot for row in rows]
+        vote = Vote(len(ballots[0].classes), 1 + max(int(b.classes.max()) for b in ballots))
+        for ballot in ballots:
+            vote.add(ballot)
+        return np.array(vote.agreements(ballots)), 0
+
+    return pick
+
+
+def judged(rows: list[Graded], values: np.ndarray, margin: float) -> dict[str, float]:
+    accuracy = np.array([100 * row.accuracy for row in rows])
+    baseline = np.array([row.trial.job.origin == "source-only" for row in rows])
+    picked = accuracy[(values + margin * baseline).argmax()]
+    gain = picked - accuracy[baseline][values[baseline].argmax()]
+    correlation = spearmanr(values, accuracy)[0] if values.std() and accuracy.std() else 0
+    return {
+        "regret": accuracy.max() - picked,
+        "gain": gain,
+        "spearman": correlation,
+        "spread": accuracy.std(),
+    }
+
+
+def compare(bench: Bench, title: str, cases: list[Case]) -> None:
+    table = []
+    for name in [*FITTED, *(n for n in scores.names() if n not in (*FITTED, "published_office31"))]:
+        results = [
+            judged(corpus(bench, c), *picker(bench, name)(c, corpus(bench, c))) for c in cases
+        ]
+        regret, gain, spearman, _ = np.array([[*result.values()] for result in results]).T
+        table.append((name, regret.mean(), gain.min(), spearman.mean()))
+    show(
+        table,
+        f"{title} ({len(cases)} cases)",
+        "mean regret",
+        "worst against source only",
+        "Spearman",
+    )
+
+
+def budgets(bench: Bench) -> None:
+    """Whether few steps rank the configurations as all of them do."""
+    found: dict[int, list[float]] = {}
+    for case in standard():
+        score, by_step = fitted(bench, "ems", case.dataset), {}
+        for row in corpus(bench, case):
+            by_step.setdefault(row.snapshot.step, {})[row.trial.job.id] = score(
+                row.snapshot.signals
+            )
+        last = by_step[max(by_step)]
+        for step, early in by_step.items():
+            shared = sorted(early.keys() & last.keys() - {0})
+            found.setdefault(step, []).append(
+                spearmanr([early[i] for i in shared], [last[i] for i in shared])[0]
+            )
+    show(
+        [(step, np.nanmean(values)) for step, values in sorted(found.items())],
+        "steps",
+        "Spearman with the last step's score",
+    )
+
+
+def ship(bench: Bench) -> None:
+    for name in FITTED:
+        write_json(scores.WEIGHTS / f"{name}.json", fitted(bench, name).to_json())
+    yaml, file = YAML(), BUILT_IN / "default.yaml"
+    document = yaml.load(file)
+    document["start"] = portfolio(bench)
+    yaml.width = 200
+    yaml.dump(document, file)
+
+
+def main() -> None:
+    bench, options = arguments(__doc__, ship={"action": "store_true"})
+    if options.ship:
+        ship(bench)
+    for backbone in dict.fromkeys(case.backbone for case in all_cases()):
+        compare(bench, backbone, [case for case in all_cases() if case.backbone == backbone])
+    budgets(bench)
+
+
+if __name__ == "__main__":
+    main()
