@@ -96,7 +96,7 @@ class Settings(Checked):
         min_steps = self.min_steps or max(steps // 3, 1)
         return replace(
             self,
-            trials=self.trials or (40 if frozen else 12),
+            trials=self.trials or (30 if frozen else 12),
             steps=steps,
             min_steps=min_steps,
             exit_steps=self.exit_steps or min(2 * steps, 900 * scale),

@@ -19,7 +19,7 @@ VARIANTS: dict[str, tuple[dict[str, Any], str]] = {
     "branch on every exit": ({"every_exit": True, "mu": 0}, "s--"),
     "no distillation": ({"mu": 0}, "^-."),
     "no consistency weighting": ({"alpha": 1}, "x:"),
-    "no adaptation": ({"method": "none", "mu": 0}, "v--"),
+    "no adaptation": ({"method": "none"}, "v--"),
 }
 SETUPS = {
     "frozen ResNet-50, amazon to webcam": (

@@ -22,7 +22,7 @@ from benchmarks.tasks import Bench, arguments, as_flags, show
 
 
 class SimulatedPool:
-    """Workers on a clock that skips waiting. The master's own time passes on it as it really does."""
+    """Workers on a clock that skips waiting. The master's own time counts in full."""
 
     def __init__(self, workers: int) -> None:
         self.workers, self.skipped = workers, -time.perf_counter()

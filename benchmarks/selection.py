@@ -24,7 +24,8 @@ from benchmarks.corpus import all_cases, space_with
 from benchmarks.tasks import Bench, Case, arguments, show, standard
 
 UNGUIDED = (*PAPER_SIGNALS, "neighbour_agreement", "v_measure")
-FITTED = {"ems": (*UNGUIDED, "guide_belief"), "ems_unguided": UNGUIDED, "ems_six": PAPER_SIGNALS}
+GUIDED = ("guide_belief", "graph_agreement", "linear_agreement", "share_overlap")
+FITTED = {"ems": (*UNGUIDED, *GUIDED), "ems_unguided": UNGUIDED, "ems_six": PAPER_SIGNALS}
 PORTFOLIO = 3
 Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
 """Gives each snapshot's score, and source only's margin."""
@@ -147,6 +148,7 @@ def ship(bench: Bench) -> None:
     yaml, file = YAML(), BUILT_IN / "default.yaml"
     document = yaml.load(file)
     document["start"] = portfolio(bench)
+    yaml.indent(sequence=4, offset=2)
     yaml.width = 200
     yaml.dump(document, file)
 

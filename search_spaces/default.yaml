@@ -16,6 +16,49 @@ parameters:
   centre: {range: [0, 1]}
   reweight: {range: [0, 1]}
 
+# Written by `python -m benchmarks.selection --ship`, from trials on Office-31 and PACS.
+start:
+  - bottleneck: 93
+    centre: 0.57
+    depth: 3
+    dropout: 0.41
+    head: linear
+    lr: 0.014
+    mcc: 0.86
+    method: dann
+    neighbours: 1.4
+    norm: layer
+    reweight: 0.34
+    self_training: 0.2
+    weight: 0.32
+    weight_decay: 0.004
+    width: 71
+  - bottleneck: 186
+    centre: 0.029
+    depth: 3
+    dropout: 0.31
+    head: linear
+    lr: 0.036
+    mcc: 0.52
+    method: mdd
+    neighbours: 0.62
+    norm: layer
+    reweight: 0.69
+    self_training: 0.0
+    weight: 0.07
+    weight_decay: 0.004
+    width: 95
+  - bottleneck: 145
+    centre: 0.42
+    head: relu
+    lr: 0.097
+    mcc: 2.4
+    method: none
+    neighbours: 0.67
+    reweight: 0.49
+    self_training: 0.2
+    weight_decay: 0.004
+
 exits:
   mu: {range: [1, 100], log: true}
   temperature: {range: [1, 5], log: true}

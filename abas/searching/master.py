@@ -32,8 +32,11 @@ class Master:
     _crashes: list[Trial] = field(default_factory=list)
     _works: bool = False
 
-    def search(self, deadline: float = math.inf) -> bool:
-        """Go on from the journal. Returns whether every job was done before the deadline."""
+    def search(self, deadline: float = math.inf, for_first: float = math.inf) -> bool:
+        """Go on from the journal. Returns whether every job was done before the deadline.
+
+        Until there is a leader, running jobs are awaited up to `for_first`.
+        """
         self._replay()
         while True:
             exhausted = False
@@ -44,7 +47,7 @@ class Master:
                     return exhausted
                 self._admit_crashes()
                 continue
-            if self.clock() > deadline + GRACE and self.ranking.leader():
+            if self.clock() > GRACE + (deadline if self.ranking.leader() else for_first):
                 return False
             for delivery in self.pool.wait(0.25):
                 if job := self._running.pop(delivery.key, None):

@@ -44,10 +44,11 @@ class Space:
     def fixing(self, method: str) -> "Space":
         """This space with one method. Without a branch, whatever else adapts goes too."""
         dropped = (*ADDED_TERMS, *BRANCH_KEYS) if method == "none" else ()
+        fixed: Values = {"method": method, "mu": 0.0} if dropped else {"method": method}
         kept = {name: spec for name, spec in self.parameters.items() if name not in dropped}
         start = [{k: v for k, v in config.items() if k not in dropped} for config in self.start]
-        space = Space(kept | {"method": {"choices": [method]}})
-        return Space(space.parameters, [space.complete(c | {"method": method}) for c in start])
+        space = Space(kept | Space.of(fixed).parameters)
+        return Space(space.parameters, [space.complete(c | fixed) for c in start])
 
     def first(self) -> Values:
         """The best guess: the first starting configuration, or else the defaults, within bounds."""

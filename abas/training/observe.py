@@ -1,5 +1,7 @@
 """Looking at a model in training, without target labels."""
 
+import time
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -28,6 +30,14 @@ def run(loop: Loop, domain: str, rows: np.ndarray, top_only: bool = True) -> lis
         Output(*(torch.cat(column).float().cpu() for column in zip(*outputs, strict=True)))
         for outputs in zip(*parts, strict=True)
     ]
+
+
+def seconds_per_image(loop: Loop) -> float:
+    rows = np.arange(16 if loop.learner.backbone else 1024) % loop.learner.task.targets
+    run(loop, "target", rows)  # the first pass also loads the images
+    started = time.perf_counter()
+    run(loop, "target", rows)
+    return (time.perf_counter() - started) / len(rows)
 
 
 def on_probe(loop: Loop) -> Output:

@@ -51,8 +51,6 @@ def run(name: str, score: Score, job: Job, files: dict[str, bytes], seconds: flo
 def loop_for(task: task.Task, job: Job) -> Loop:
     config, teaching = Config.of(job.config), bool(job.teacher)
     exits = task.settings.exits if teaching or task.settings.trials_have_exits else 1
-    if config.source_only and not teaching:
-        config = replace(config, mu=0)
     learner = Learner(task, config, exits, teaching)
     return Loop(learner, Feed(task, config, learner.exits.places, teaching))
 
@@ -76,6 +74,9 @@ class Training:
     def run(self, budget: int, deadline: float) -> Result:
         settings, loop = self.task.settings, self.loop
         every = settings.snapshot_every
+        if deadline < math.inf:  # keep time for the last snapshot, and for what goes with it
+            shown = min(self.task.targets, settings.probe) + len(self.task.source_split[1])
+            deadline -= 3 * shown * observe.seconds_per_image(loop)
         if not self.earlier:  # so that the first snapshot has something to be consistent with
             loop.train_to(min(every, budget) // 2, deadline)
             self.earlier.append(observe.on_probe(loop).logits.argmax(1))

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from abas import cache, hardware
@@ -78,9 +77,8 @@ def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
     steps = 100 if settings.finetune == "none" else 1
     loop.train_to(1)
     step_seconds = _timed(lambda: loop.train_to(1 + steps)) / steps
-    rows = np.arange(64 * steps) % len(ids)
     probed = min(len(target.ids), settings.probe) + len(source.ids) // 10
-    look_seconds = _timed(lambda: observe.run(loop, "target", rows)) * probed / len(rows) + 0.02
+    look_seconds = observe.seconds_per_image(loop) * probed + 0.02
 
     work = missing * image_seconds
     work += branch_search(plan).planned_steps * (

@@ -38,9 +38,7 @@ class Request:
             for key in stored.keys() & vars(Config()).keys() - {"method"}:
                 raise InputError(f"{key} is a hyperparameter: put it under `config:`")
             Settings.of(stored := _durations(stored))
-        for key in ("weights", "space", "score"):  # paths in a file are relative to that file
-            if file and stored.get(key) and (file.parent / stored[key]).is_file():
-                stored[key] = str(file.parent / stored[key])
+        stored, given = _anchored(stored, file.parent if file else Path()), _anchored(given, Path())
         preset = given.pop("preset", preset)
         if preset is not None and str(preset) not in PRESETS:
             raise unknown("preset", preset, PRESETS)
@@ -53,8 +51,8 @@ class Request:
     def single(self) -> "Request":
         """This request as one configuration, trained in this process unless workers are named."""
         settings, config = self.settings, self.config
-        if settings.method == "none":
-            config = {key: value for key, value in config.items() if key not in ADDED_TERMS}
+        if settings.method == "none" and config:
+            config = config | dict.fromkeys((*ADDED_TERMS, "mu"), 0.0)
         if settings.method and config:
             config = config | {"method": settings.method}
         separate = bool(self.exit_config) or not settings.trials_have_exits
@@ -87,3 +85,9 @@ def _durations(values: dict[str, Any]) -> dict[str, Any]:
     """A bare number is a number of seconds."""
     bare = [k for k in ("time_limit", "stall_limit") if isinstance(values.get(k), int | float)]
     return values | {key: str(values[key]) for key in bare}
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """With the files that `values` name made absolute. Built-in names have no suffix."""
+    named = {k: Path(str(values.get(k))).expanduser() for k in ("weights", "space", "score")}
+    return values | {k: str((folder / path).absolute()) for k, path in named.items() if path.suffix}

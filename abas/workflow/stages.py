@@ -92,7 +92,7 @@ class Stages:
     def _branches(self, task: Task, deadline: float) -> bool:
         bohb = branch_search(self.run.plan)
         ranking = Ranking(self.score.margin, self._vote(task) if self.score.vote else None)
-        return self._master("Searching branches", task, bohb, ranking, {}, "").search(deadline)
+        return self._master("Searching branches", task, bohb, ranking, {}, "").search(deadline, self.deadline)
 
     def _exits(self, task: Task, winner: Trial) -> bool:
         steps = self.settings.exit_steps
@@ -105,7 +105,7 @@ class Stages:
         bohb = exit_search(self.run.plan, winner.job)
         teacher = {"teacher": self.run.read(winner.job.key, "model")}
         master = self._master("Searching exits", task, bohb, Ranking(), teacher, winner.job.key)
-        return master.search(self.deadline)
+        return master.search(self.deadline, self.deadline)
 
     def _master(
         self,
