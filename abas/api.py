@@ -27,9 +27,15 @@ DEMO: dict[str, Any] = {
     "backbone": "msdnet_small",
     "finetune": "all",
     "image_size": 16,
-    "space": "scratch",
 }
-DEMO |= {"trials": 8, "steps": 600, "min_steps": 200, "probe": 2048, "exit_trials": 3, "exit_steps": 300}
+DEMO |= {
+    "trials": 8,
+    "steps": 600,
+    "min_steps": 200,
+    "probe": 2048,
+    "exit_trials": 3,
+    "exit_steps": 300,
+}
 
 
 def search(

@@ -40,10 +40,12 @@ class Settings(Checked):
     exits: int = option(5, "Exits of the model, the top one included.", 1, 32)
     method: str | None = option(None, "Fix the method; 'none' is source only.", choices=METHODS)
     space: str | None = option(None, "A built-in search space, or a YAML file.")
-    score: str = option("ems", "The label-free score: a name, or a file from `abas calibrate`.")
+    score: str | None = option(
+        None, "The label-free score: a name, or a file from `abas calibrate`."
+    )
     sampler: str = option("bohb", "How configurations are proposed.", choices=("bohb", "random"))
     trials: int = option(AUTO, "Configurations to try, besides source only.", 0, 10**6)
-    exit_trials: int = option(12, "Configurations to try for the early exits.", 0, 10**4)
+    exit_trials: int = option(8, "Configurations to try for the early exits.", 0, 10**4)
     time_limit: str | None = option(None, "For the whole command, such as 90s, 10m or 2h.")
     seed: int = option(0, "Seed of the search and of every trial.", 0, 2**31)
 

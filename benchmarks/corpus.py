@@ -8,14 +8,13 @@ from abas.files import read_yaml, write_yaml
 from abas.searching.space import BUILT_IN
 from benchmarks.tasks import BACKBONES, Bench, Case, arguments, cases, on_all_cores, standard
 
-SIZES = {"dinov2": (16, 450), "resnet50": (16, 450), "msdnet": (10, 450), "resnet18": (6, 240)}
+SIZES = {"dinov2": (16, 450), "resnet50": (16, 450), "msdnet": (10, 450)}
 """Trials and steps."""
 
 
 def all_cases() -> list[Case]:
     resnet = cases("office31", ["whole"], backbone="resnet50")
-    sketches = [Case("pacs", "photo", "sketch", c, "resnet18") for c in ("whole", "tail")]
-    return standard() + resnet + cases("digits", ["whole", "tail"], backbone="msdnet") + sketches
+    return standard() + resnet + cases("digits", ["whole", "tail"], backbone="msdnet")
 
 
 def space_with(bench: Bench, case: Case, name: str, start: list[dict[str, Any]]) -> Path:

@@ -131,11 +131,11 @@ def main() -> None:
         )
     if "simulated" in options.parts:
         like = Run(bench.out / "scaling" / "workers1")
-        paces = {"fine-tuning": Run(next(bench.out.glob("corpus/resnet18-*"))), "frozen": like}
+        paces = {"end to end": Run(next(bench.out.glob("corpus/msdnet-*"))), "frozen": like}
         rows = []
         for (name, recorded), workers in itertools.product(paces.items(), (8, 64, 512)):
             trials = (
-                5000 if (name, workers) == ("fine-tuning", 512) else max(200, 10 * min(workers, 64))
+                5000 if (name, workers) == ("end to end", 512) else max(200, 10 * min(workers, 64))
             )
             rows.append(
                 (

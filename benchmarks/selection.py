@@ -23,9 +23,10 @@ from abas.searching.space import BUILT_IN
 from benchmarks.corpus import all_cases, space_with
 from benchmarks.tasks import Bench, Case, arguments, show, standard
 
-UNGUIDED = (*PAPER_SIGNALS, "neighbour_agreement", "v_measure")
+COMMON = (*PAPER_SIGNALS, "neighbour_agreement", "v_measure")
+UNGUIDED = tuple(name for name in COMMON if name != "diversity")
 GUIDED = ("guide_belief", "graph_agreement", "linear_agreement", "share_overlap")
-FITTED = {"ems": (*UNGUIDED, *GUIDED), "ems_unguided": UNGUIDED, "ems_six": PAPER_SIGNALS}
+FITTED = {"ems": (*COMMON, *GUIDED), "ems_unguided": UNGUIDED, "ems_six": PAPER_SIGNALS}
 PORTFOLIO = 3
 Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
 """Gives each snapshot's score, and source only's margin."""

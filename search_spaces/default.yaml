@@ -58,7 +58,6 @@ start:
     reweight: 0.49
     self_training: 0.2
     weight_decay: 0.004
-
 exits:
   mu: {range: [1, 100], log: true}
   temperature: {range: [1, 5], log: true}

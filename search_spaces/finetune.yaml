@@ -10,7 +10,7 @@ parameters:
   lr: {range: [0.005, 0.05], log: true}
   backbone_rate: {range: [0.002, 0.2], log: true}
   mcc: {range: [0, 2]}
-  self_training: [0, 0.06, 0.3]
+  self_training: [0, 0.1]
   centre: [0, 1]
   reweight: [0, 1]
   mu: {range: [0.3, 3], log: true}
@@ -19,4 +19,4 @@ parameters:
 
 start:
   - {method: mdd, depth: 2, width: 256, dropout: 0.3, norm: none, weight: 0.3, bottleneck: 256, lr: 0.02,
-     backbone_rate: 0.02, mcc: 1, self_training: 0.3, centre: 1, reweight: 1, mu: 1, temperature: 2.5, alpha: 0.5}
+     backbone_rate: 0.02, mcc: 1, self_training: 0.1, centre: 1, reweight: 1, mu: 1, temperature: 2.5, alpha: 0.5}

@@ -127,6 +127,7 @@ def test_a_trial_that_predicts_one_class_is_collapsed(toy):
 def test_one_class_is_no_collapse_on_a_target_of_one_class():
     one, mixed = torch.zeros(90, dtype=torch.long), torch.arange(90) % 3
     assert observe.collapsed(one, mixed) and not observe.collapsed(one, one)
+    assert observe.collapsed(mixed, torch.arange(90) % 10) and not observe.collapsed(mixed, mixed)
 
 
 def test_the_score_picks_the_snapshot(toy):

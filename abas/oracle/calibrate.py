@@ -17,24 +17,40 @@ from abas.runs.folder import Run
 PENALTY = 0.01
 MARGIN = 0.01
 """An adapted model must be worth one point more than source only."""
-RISING = ("silhouette", "calinski_harabasz", "source_accuracy", "consistency", "neighbour_agreement", "v_measure")
+RISING = (
+    "silhouette",
+    "calinski_harabasz",
+    "source_accuracy",
+    "consistency",
+    "neighbour_agreement",
+    "v_measure",
+)
 FALLING = ("entropy",)
 
 
-def fit(groups: Sequence[list[Graded]], names: Sequence[str], penalty: float = PENALTY) -> Score:
+def fit(groups: Sequence[list[Graded]], names: Sequence[str]) -> Score:
     """Ridge regression on the differences within each run, since only those decide a pick.
 
     A signal whose direction is known keeps its sign: a wrong one would not carry over to new data.
     """
     xs = [np.array([[row.snapshot.signals[name] for name in names] for row in g]) for g in groups]
     ys = [np.array([row.accuracy for row in group]) for group in groups]
-    x, y = (np.concatenate([(a - a.mean(0)) / np.sqrt(len(a)) for a in parts]) for parts in (xs, ys))
+    x, y = (
+        np.concatenate([(a - a.mean(0)) / np.sqrt(len(a)) for a in parts]) for parts in (xs, ys)
+    )
     scale = np.linalg.norm(x, axis=0) + 1e-9
-    design = np.vstack([x / scale, np.sqrt(penalty) * np.eye(len(names))])
-    bounds = np.where(np.isin(names, RISING), 0, -np.inf), np.where(np.isin(names, FALLING), 0, np.inf)
+    design = np.vstack([x / scale, np.sqrt(PENALTY) * np.eye(len(names))])
+    bounds = (
+        np.where(np.isin(names, RISING), 0, -np.inf),
+        np.where(np.isin(names, FALLING), 0, np.inf),
+    )
     weights = lsq_linear(design, np.pad(y, (0, len(names))), bounds, "bvls").x / scale
     intercept = np.mean([(b - a @ weights).mean() for a, b in zip(xs, ys, strict=True)])
-    return Score(dict(zip(names, (weights.round(6) + 0).tolist(), strict=True)), round(float(intercept), 6), MARGIN)
+    return Score(
+        dict(zip(names, (weights.round(6) + 0).tolist(), strict=True)),
+        round(float(intercept), 6),
+        MARGIN,
+    )
 
 
 def calibrate(pairs: Sequence[tuple[Path, Path]], out: Path, signals: list[str] | None) -> Score:

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from abas import hardware, pulse
 from abas.adaptation.branch import Output
+from abas.ems.clustering import entropy
 from abas.ems.signals import Evidence
 from abas.models.thresholds import HeldOut
 from abas.training.loop import Loop
 
-COLLAPSED = 0.98
 SAMPLED = 200
 
 
@@ -72,7 +72,6 @@ def sample(loop: Loop) -> dict[str, Tensor]:
 
 
 def collapsed(predicted: Tensor, guide: Tensor) -> bool:
-    """One class for nearly every image, on a target that does not look like one class."""
-    favourite = predicted.mode().values
-    share, expected = ((labels == favourite).float().mean() for labels in (predicted, guide))
-    return bool(share >= COLLAPSED and expected < 0.7)
+    """In effect one class, or under a third as many as the guide finds in the target."""
+    used, found = (entropy(labels.bincount() / len(labels)).exp() for labels in (predicted, guide))
+    return bool(found > 1.5 and used < max(1.1, float(found) / 3))

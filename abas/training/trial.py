@@ -25,7 +25,7 @@ from abas.training.learner import Learner
 from abas.training.loop import Loop
 
 SURE = 0.75
-"""The mean confidence from which one class for all is a collapse, and not just a slow start."""
+"""The mean confidence from which too few classes are a collapse, and not just a slow start."""
 REMEMBERED = 3
 """How many earlier predictions the consistency signal looks back on."""
 

@@ -92,7 +92,9 @@ class Stages:
     def _branches(self, task: Task, deadline: float) -> bool:
         bohb = branch_search(self.run.plan)
         ranking = Ranking(self.score.margin, self._vote(task) if self.score.vote else None)
-        return self._master("Searching branches", task, bohb, ranking, {}, "").search(deadline, self.deadline)
+        return self._master("Searching branches", task, bohb, ranking, {}, "").search(
+            deadline, self.deadline
+        )
 
     def _exits(self, task: Task, winner: Trial) -> bool:
         steps = self.settings.exit_steps

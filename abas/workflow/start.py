@@ -33,19 +33,21 @@ def plan(
 ) -> tuple[Plan, Inputs]:
     """Check everything, decode the images, and settle every default."""
     settings = request.settings
-    score = scores.load(settings.score)
-    for name in score.weights.keys() - SIGNALS.keys():
-        raise unknown(f"signal in {settings.score}:", name, SIGNALS)
-    trials, exits = _spaces(request, single)
-    size = settings.image_size or catalogue.default_size(settings.backbone)
-    digest, layout = catalogue.cached(settings.backbone, size, settings.weights)
-    inputs = Inputs.read(source, target, Views(size, settings.augment), progress)
-    notices = inputs.notices()
     pretrained = catalogue.is_pretrained(settings.backbone, settings.weights)
     if not pretrained and settings.finetune != "all":
         raise InputError(
             f"{settings.backbone} has random weights: add --finetune all, or --weights"
         )
+    score = scores.load(
+        settings.score or ("ems" if settings.finetune == "none" else "ems_unguided")
+    )
+    for name in score.weights.keys() - SIGNALS.keys():
+        raise unknown(f"signal in {settings.score}:", name, SIGNALS)
+    trials, exits = _spaces(request, single, pretrained)
+    size = settings.image_size or catalogue.default_size(settings.backbone)
+    digest, layout = catalogue.cached(settings.backbone, size, settings.weights)
+    inputs = Inputs.read(source, target, Views(size, settings.augment), progress)
+    notices = inputs.notices()
     if settings.exits > layout.top + 1:
         notices.append(f"{settings.backbone} has room for only {layout.top + 1} exits")
     settings = replace(settings, exits=min(settings.exits, layout.top + 1))
@@ -110,18 +112,19 @@ def resume(path: Path, settings: Settings, progress: Progress, started: float) -
             return _go(run, inputs, pool, on_gpu, progress, started)
 
 
-def _spaces(request: Request, single: bool) -> tuple[Space, Space]:
+def _spaces(request: Request, single: bool, pretrained: bool) -> tuple[Space, Space]:
     settings = request.settings
-    name = settings.space or ("default" if settings.finetune == "none" else "finetune")
-    trials, exits = space.load(name, settings.trials_have_exits)
+    suited = "default" if settings.finetune == "none" else "finetune" if pretrained else "scratch"
+    trials, exits = space.load(settings.space or suited, settings.trials_have_exits)
+    if request.config:
+        trials = replace(trials, start=[trials.complete(request.config), *trials.start])
     if settings.method:
         trials = trials.fixing(settings.method)
     if single and request.config:
         return Space.of(request.config), Space.of(request.exit_config)
     if single:
         return Space.of(trials.first()), Space.of(request.exit_config or exits.first())
-    first = [request.config] if request.config else []
-    return replace(trials, start=first + trials.start), exits
+    return trials, exits
 
 
 def _go(
