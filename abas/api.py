@@ -10,6 +10,7 @@ from abas.progress import Progress
 from abas.runs import folder
 from abas.runs.folder import Run
 from abas.runs.summary import Summary
+from abas.settings import seconds
 from abas.workflow.request import Request, resumed
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Images: TypeAlias = "PathLike | Dataset[Any]"
 Model: TypeAlias = "PathLike | Classifier"
 QUIET = Progress()
+REPORT_SECONDS = 5
 DEMO: dict[str, Any] = {
     "backbone": "msdnet_small",
     "finetune": "all",
@@ -74,7 +76,7 @@ def resume(run: PathLike, *, progress: Progress = QUIET, **settings: Any) -> Sum
     changed = resumed(stored.plan.settings, settings)
     from abas.workflow import start
 
-    return _finish(start.resume(stored.path, changed, progress, started))
+    return _finish(start.resume(stored.path, changed, progress, started), started)
 
 
 def demo(out: PathLike, *, progress: Progress = QUIET, **settings: Any) -> Summary:
@@ -212,13 +214,19 @@ def _begin(
         else datasets.write(images, run / "images" / name, labelled=name == "source")
         for name, images in (("source", source), ("target", target))
     )
-    return _finish(start.begin(source_path, target_path, run, request, single, progress, started))
+    return _finish(
+        start.begin(source_path, target_path, run, request, single, progress, started), started
+    )
 
 
-def _finish(run: Run) -> Summary:
+def _finish(run: Run, started: float) -> Summary:
     if run.history.winner is None:
         raise RunError(
             f"the time ran out before any trial ended: `abas resume {run.quoted}` goes on"
         )
-    report(run.path)
+    limit = run.plan.settings.time_limit
+    if limit and time.monotonic() - started > seconds(limit) - REPORT_SECONDS:
+        run.report.unlink(missing_ok=True)  # no time for it, and an older one would mislead
+    else:
+        report(run.path)
     return Summary(run)

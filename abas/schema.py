@@ -3,6 +3,7 @@
 import math
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import MISSING, Field, field, fields
 from numbers import Real
 from typing import Any, Self, get_args
@@ -31,9 +32,12 @@ def checked(spec: Field[Any], value: Any) -> Any:
     if value is None and spec.default is None:
         return None
     if kind is str and isinstance(value, str):
-        if choices and value not in choices:
+        if choices and value.lower() not in choices:
             raise unknown(spec.name, value, choices)
-        return str(value)
+        return value.lower() if choices else str(value)
+    if kind in (int, float) and isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
     if kind is bool and isinstance(value, bool):
         return value
     is_number = isinstance(value, Real) and not isinstance(value, bool)

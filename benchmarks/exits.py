@@ -20,13 +20,7 @@ BUDGET = 0.5
 
 
 def split(bench: Bench, case: Case) -> tuple[Path, Path]:
-    paths = [entry.path for entry in list_images(bench.domain(case.dataset, case.target))]
-    order = np.random.default_rng(0).permutation(len(paths))
-    seen, unseen = np.split(order, [int(0.8 * len(paths))])
-    return (
-        bench.listed(f"{case}-seen", [paths[i] for i in seen]),
-        bench.listed(f"{case}-unseen", [paths[i] for i in unseen]),
-    )
+    return bench.split(str(case), bench.domain(case.dataset, case.target))
 
 
 def measure(bench: Bench, case: Case) -> list[float]:

@@ -17,7 +17,7 @@ from tabulate import tabulate
 from abas import memory
 from abas.cluster import resources
 from abas.data import digits
-from abas.data.listing import list_labelled
+from abas.data.listing import list_images, list_labelled
 from abas.progress import Progress
 from abas.runs.folder import PLAN, Run
 from abas.workflow import start
@@ -83,6 +83,13 @@ class Bench:
             "half": rank < (len(classes) + 1) // 2,
         }[case.condition]
         return self.listed(str(case), [e.path for e in itertools.compress(entries, kept)])
+
+    def split(self, name: str, target: Path) -> tuple[Path, Path]:
+        """Lists of the 80% of a target that training sees, and of the rest."""
+        paths = np.array([entry.path for entry in list_images(target)])
+        order = np.random.default_rng(0).permutation(len(paths))
+        seen, unseen = np.split(paths[order], [int(0.8 * len(paths))])
+        return self.listed(f"{name}-seen", [*seen]), self.listed(f"{name}-unseen", [*unseen])
 
     def listed(self, name: str, paths: list[Path]) -> Path:
         file = self.out / "lists" / f"{name}.txt"

@@ -64,7 +64,7 @@ def test_an_ambiguous_folder_is_explained(tmp_path, names, message):
     ("name", "text"),
     [
         ("l.txt", "\ufeffzebra/a b.jpg 0\r\n\r\nzebra/é.JPG\t0\r\nant/猫, 2.png 1 \r\n"),
-        ("l.txt", "# paths alone\nzebra\\a b.jpg\nzebra/é.JPG\nant/猫, 2.png"),
+        ("l.txt", "# paths alone\nzebra\\a b.jpg\nzebra/e\u0301.JPG\nant/猫, 2.png"),
         ("l.csv", 'path,label\nzebra/a b.jpg,zebra\nzebra/é.JPG, zebra\n"ant/猫, 2.png",ant\n,\n'),
         (
             "l.csv",
@@ -86,6 +86,7 @@ def test_lists_and_tables_read_like_the_folder(tmp_path, name, text):
         ("l.txt", "zebra/a b.jpg 0\nzebra/é.JPG".encode(), "line 2.*no label"),
         ("l.txt", "zebra/é.JPG 0".encode("cp1252"), "UTF-8"),
         ("l.txt", "zebra/a b.jpg 0".encode("utf-16"), "UTF-8"),
+        ("l.csv", b"zebra/a b.jpg,Zebra\nzebra/a b.jpg,zebra", "line 2.*spelt 'Zebra'"),
         ("l.csv", b"x,y,z\n1,zebra/a b.jpg,2", "line 2.*header"),
         ("l.csv", b"path,species\nzebra/a b.jpg,horse", "species"),
     ],

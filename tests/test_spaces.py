@@ -38,7 +38,7 @@ def test_built_in_spaces_give_valid_plain_configurations(name, method):
 
 def test_a_space_reads_as_people_type_it(tmp_path):
     text = "\ufeffparameters:\r\n  lr: {range: [1e-3, 1E-1], log: true}\r\n"
-    text += "  norm: none\r\n  width: [6.4e1]\r\n"
+    text += "  norm: NONE\r\n  width: ['64']\r\n"
     configs = samples(loaded(tmp_path, text)[0])
     assert all(0.001 <= c["lr"] <= 0.1 and (c["norm"], c["width"]) == ("none", 64) for c in configs)
 

@@ -24,7 +24,7 @@ def settings(*names: str) -> Callable[[F], F]:
             default = f" [default: {spec.default}]" if spec.default else ""
             command = click.option(
                 f"--{spec.name.replace('_', '-')}",
-                type=click.Choice(choices) if choices else kind,
+                type=click.Choice(choices, case_sensitive=False) if choices else kind,
                 is_flag=True if kind is bool else None,
                 default=None,
                 help=spec.metadata["help"] + default,

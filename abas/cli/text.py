@@ -25,7 +25,8 @@ def closing(summary: Summary) -> str:
     if run.history.state != "finished":
         lines.append(f"The time limit ended the search early. To go on: abas resume {run.quoted}")
     target = shlex.quote(str(run.path / run.plan.target))
-    lines += ["", f"Report: {run.path / 'report.html'}", "Next:"]
+    report = run.report if run.report.exists() else f"abas report {run.quoted}"
+    lines += ["", f"Report: {report}", "Next:"]
     lines.append(f"  abas predict {run.quoted} {target} --out predictions.csv")
     lines.append(f"  abas export {run.quoted} --out model")
     return "\n".join(lines)

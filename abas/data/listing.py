@@ -109,19 +109,25 @@ def _list_labels(origin: Path, rows: list[_Row]) -> list[str]:
         )
     if not any(labels) and all(folders):
         return folders
+    spellings: dict[str, str] = {}
     for row in rows:
         if not row.label:
             raise InputError(f"{origin}, line {row.line}: {row.name} has no label")
+        label = unicodedata.normalize("NFC", row.label)
+        first = spellings.setdefault(label.casefold(), label)
+        if first != label and len(label) > 1:  # a and A may well be two classes
+            raise InputError(f"{origin}, line {row.line}: '{label}' is spelt '{first}' further up")
     pairs = set(zip(labels, folders, strict=True))
     one_to_one = len(pairs) == len(set(labels)) == len(set(folders))
     return folders if one_to_one and all(folders) and all(map(str.isdigit, labels)) else labels
 
 
 def _resolve(origin: Path, row: _Row) -> Entry:
-    path = origin.parent / row.name
-    if not os.path.isfile(path):
-        raise InputError(f"{origin}, line {row.line}: there is no file {path}")
-    return Entry(path, row.name)
+    # An accent is one character or two, depending on which system wrote the list or the file.
+    for name in (row.name, *(unicodedata.normalize(form, row.name) for form in ("NFC", "NFD"))):
+        if os.path.isfile(origin.parent / name):
+            return Entry(origin.parent / name, name)
+    raise InputError(f"{origin}, line {row.line}: there is no file {origin.parent / row.name}")
 
 
 def _read_rows(origin: Path) -> list[_Row]:

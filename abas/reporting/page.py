@@ -32,8 +32,8 @@ def write(summary: Summary) -> Path:
         rows=rows,
         **sections,
     )
-    write_bytes(run.path / "report.html", page.encode(errors="replace"))
-    return run.path / "report.html"
+    write_bytes(run.report, page.encode(errors="replace"))
+    return run.report
 
 
 def _score(trial: Trial) -> float:

@@ -75,6 +75,10 @@ class Run:
         return self.path / "images.json"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def quoted(self) -> str:
         """The path, ready to be pasted into a shell."""
         return shlex.quote(str(self.path))

@@ -19,7 +19,7 @@ from abas.records import Job, Order, Pool, Trial
 from abas.runs.folder import Plan, Run
 from abas.searching.bohb import Bohb
 from abas.searching.brackets import ETA, rungs
-from abas.searching.master import GRACE, Master
+from abas.searching.master import Master
 from abas.searching.ranking import Ranking, Vote
 from abas.searching.sampler import Sampler
 from abas.searching.space import Space
@@ -29,8 +29,8 @@ from abas.training.task import Task
 from abas.workflow.inputs import Inputs
 from abas.workflow.prepare import OutOfTimeError, Preparation
 
-CLOSING_SECONDS = 5
-"""Kept back from a time limit, to stop the workers and write the report."""
+CLOSING_SECONDS = 10
+"""Kept back from a time limit, for the last trials, the workers' shutdown and the report."""
 EXITS_SHARE = 0.25
 """The part of the remaining time that is kept for the early exits."""
 
@@ -61,7 +61,7 @@ class Stages:
     def __post_init__(self) -> None:
         self.settings, self.score = self.run.plan.settings, Score(**self.run.plan.score)
         limit = seconds(self.settings.time_limit) if self.settings.time_limit else math.inf
-        self.deadline = self.started + limit - GRACE - CLOSING_SECONDS
+        self.deadline = self.started + limit - min(CLOSING_SECONDS, limit / 4)
         advance = partial(self.progress.update, "Running the backbone")
         source, target, layout = (
             self.inputs.source,

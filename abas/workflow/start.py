@@ -121,7 +121,7 @@ def _spaces(request: Request, single: bool, pretrained: bool) -> tuple[Space, Sp
     if settings.method:
         trials = trials.fixing(settings.method)
     if single and request.config:
-        return Space.of(request.config), Space.of(request.exit_config)
+        return Space.of(trials.complete({}) | request.config), Space.of(request.exit_config)
     if single:
         return Space.of(trials.first()), Space.of(request.exit_config or exits.first())
     return trials, exits
