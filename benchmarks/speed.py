@@ -182,12 +182,12 @@ def inference(_: Path, __: Path, sample: Path) -> list[Row]:
     return rows
 
 
-def synthetic(folder: Path, count: int, side: int) -> Path:
+def synthetic(folder: Path, count: int, side: int, classes: int = 31) -> Path:
     rng = np.random.default_rng(count)
     for number in range(count):
-        (folder / str(number % 31)).mkdir(parents=True, exist_ok=True)
+        (folder / str(number % classes)).mkdir(parents=True, exist_ok=True)
         image = Image.fromarray(rng.integers(0, 256, (24, 24, 3), np.uint8)).resize((side, side))
-        image.save(folder / str(number % 31) / f"{number}.jpg")
+        image.save(folder / str(number % classes) / f"{number}.jpg")
     return folder
 
 

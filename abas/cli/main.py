@@ -1,5 +1,6 @@
 """The `abas` command."""
 
+import errno
 import itertools
 import json
 import signal
@@ -31,7 +32,9 @@ def main() -> None:
     except InputError as error:
         _fail(str(error), 2)
     except (RunError, OSError) as error:
-        _fail(str(error), 1)
+        full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        advice = ". Make room for the run and for $ABAS_CACHE, then use `abas resume`"
+        _fail(f"{error}{advice * full}", 1)
 
 
 def _fail(message: str, status: int) -> None:

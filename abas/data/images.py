@@ -39,7 +39,7 @@ def decode(path: Path, side: int) -> np.ndarray:
             return np.asarray(to_rgb(image).resize((side, side), Image.Resampling.BILINEAR))
     except UnidentifiedImageError:
         raise UnreadableError(f"not an image in one of {', '.join(FORMATS)}") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # each of Pillow's decoders fails in its own way
         raise UnreadableError(str(error)) from None
 
 

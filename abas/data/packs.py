@@ -5,17 +5,18 @@ Rows are found by the hash of their image, so a folder that gained or lost files
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from abas import cache
 
 PACK_ROWS = 128
-RESIDENT_BYTES = 2**28
+RESIDENT_BYTES = 2**26
 
 
 def pack(ids: Sequence[str], columns: dict[str, Tensor]) -> bytes:
@@ -29,6 +30,11 @@ class Table:
     packs: list[str]
     which: list[int]
     rows: list[int]
+
+    @cached_property
+    def mapped(self) -> list[dict[str, Tensor]]:
+        """One mapping for each pack serves all its columns: a process may hold only so many."""
+        return [load_file(cache.path(name)) for name in self.packs]
 
 
 class Shelf:
@@ -72,11 +78,11 @@ class Column:
     """One tensor per image. A small column is held on the device, a large one stays on disk."""
 
     def __init__(self, table: Table, key: str, device: torch.device) -> None:
-        self._parts = [_mapped(name, key) for name in table.packs]
+        self._parts = [columns[key] for columns in table.mapped]
         self._which, self._rows = np.array(table.which), np.array(table.rows)
         self._device = device
         self._whole: Tensor | None = None
-        room = RESIDENT_BYTES * (8 if device.type == "cuda" else 1)
+        room = RESIDENT_BYTES * (32 if device.type == "cuda" else 1)
         if self._parts[0][0].nbytes * len(self) <= room:
             self._whole, self._parts = self[np.arange(len(self))], []
 
@@ -88,9 +94,3 @@ class Column:
             return self._whole.index_select(0, torch.from_numpy(index).to(self._device))
         places = zip(self._which[index].tolist(), self._rows[index].tolist(), strict=True)
         return torch.stack([self._parts[part][row] for part, row in places]).to(self._device)
-
-
-def _mapped(name: str, key: str) -> Tensor:
-    with safe_open(cache.path(name), "pt") as file:
-        tensor: Tensor = file.get_tensor(key)
-    return tensor

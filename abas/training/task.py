@@ -1,6 +1,7 @@
 """All that a worker knows of a search: one file in the cache. It holds no target label or path."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -78,14 +79,13 @@ class Task:
         held = min(int(self.targets * HELD_OUT_TARGET), MAX_HELD_OUT)
         return (rows[:-held], rows[-held:]) if held else (rows, rows)
 
-    def column(self, table: str, key: str) -> Column:
-        if (table, key) not in self._columns:
-            self._columns[table, key] = Column(self.tables[table], key, hardware.device())
-        return self._columns[table, key]
-
     @cached_property
-    def _columns(self) -> dict[tuple[str, str], Column]:
-        return {}
+    def column(self) -> Callable[[str, str], Column]:
+        """By table and key. As many stay loaded as one job can use."""
+        kept = (self.settings.exits + self.layout.scales) * len(self.tables)
+        return lru_cache(kept)(
+            lambda table, key: Column(self.tables[table], key, hardware.device())
+        )
 
 
 @lru_cache(maxsize=1)

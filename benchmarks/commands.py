@@ -1,0 +1,94 @@
+"""Time the commands as users run them."""
+
+import csv
+import json
+import os
+import random
+import shutil
+from functools import partial
+from pathlib import Path
+
+from abas.data.listing import list_labelled
+from benchmarks import processes
+from benchmarks.processes import Usage
+from benchmarks.speed import synthetic
+from benchmarks.tasks import Bench, arguments, as_flags, show
+
+
+def report(usages: dict[str, Usage]) -> None:
+    show(
+        [(name, u.seconds, u.peak_gb or "") for name, u in usages.items()], "", "seconds", "peak GB"
+    )
+
+
+def office(bench: Bench, root: Path) -> None:
+    """From amazon to a flat, unlabelled copy of webcam, with the default settings."""
+    pairs = list(zip(*list_labelled(bench.domain("office31", "webcam")), strict=True))
+    random.Random(0).shuffle(pairs)
+    (flat := root / "flat").mkdir()
+    for number, (entry, _) in enumerate(pairs):
+        shutil.copyfile(entry.path, flat / f"{number}.jpg")
+    abas = partial(processes.abas, env=os.environ | {"ABAS_CACHE": str(root / "cache")})
+    task, run = (
+        as_flags({"source": bench.domain("office31", "amazon"), "target": flat}),
+        root / "cold",
+    )
+    usages = {"search, cold cache": abas("search", *task, "--out", run)}
+    usages["search, warm cache"] = abas("search", *task, "--out", root / "warm")
+    usages["predict"] = abas("predict", run, flat, "--out", root / "predictions.csv")
+    usages["export"] = abas("export", run, "--out", root / "model")
+    usages |= {
+        "report": abas("report", run),
+        "status": abas("status", run),
+        "--help": abas("--help"),
+    }
+    report(usages)
+    rows = csv.DictReader((root / "predictions.csv").read_text().splitlines())
+    right = sum(row["label"] == pairs[int(Path(row["path"]).stem)][1] for row in rows)
+    print(f"accuracy of predict: {right / len(pairs):.1%}\n{usages['search, cold cache'].output}")
+
+
+def demo(bench: Bench, root: Path) -> None:
+    usage = processes.abas(
+        "demo", "--out", root / "demo", env=os.environ | {"ABAS_CACHE": str(root / "cache")}
+    )
+    report({"demo": usage})
+    print(usage.output)
+
+
+def large(bench: Bench, root: Path) -> None:
+    """345 classes and some 12-megapixel files, on a backbone so small that overheads show."""
+    for images in (10_000, 40_000):
+        here = root / str(images)
+        source, target = (
+            synthetic(here / name, images // 2 + i, 96, 345)
+            for i, name in enumerate(("source", "target"))
+        )
+        synthetic(target / "large", images // 2000, 3464)
+        settings = {
+            "backbone": "resnet18.a1_in1k",
+            "image_size": 32,
+            "trials": 3,
+            "exit_trials": 1,
+            "steps": 150,
+        }
+        flags = as_flags(settings | {"source": source, "target": target, "out": here / "run"})
+        abas = partial(processes.abas, env=os.environ | {"ABAS_CACHE": str(here / "cache")})
+        usages = {f"search, {images:,} images": abas("search", *flags)}
+        usages["predict"] = abas("predict", here / "run", target, "--out", here / "p.csv")
+        usages["status"] = abas("status", here / "run", "--json")
+        assert json.loads(usages["status"].output)["state"] == "finished"
+        report(usages)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (office, demo, large)}
+    bench, options = arguments(__doc__, parts={"nargs": "+", "choices": parts, "default": [*parts]})
+    for name in options.parts:
+        shutil.rmtree(root := bench.out / "commands" / name, ignore_errors=True)
+        root.mkdir(parents=True)
+        parts[name](bench, root)
+
+
+if __name__ == "__main__":
+    main()
