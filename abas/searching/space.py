@@ -54,7 +54,7 @@ class Space:
         """The best guess: the first starting configuration, or else the defaults, within bounds."""
         if self.start:
             return self.start[0]
-        values = {name: Config.spec(name).default for name in self.parameters}
+        values = {name: getattr(Config(), name) for name in self.parameters}
         for name, spec in self.parameters.items():
             if "range" in spec:
                 values[name] = sorted([values[name], *spec["range"]])[1]
