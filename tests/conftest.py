@@ -1,4 +1,5 @@
 import os
+import signal
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +18,7 @@ settings.load_profile("abas")
 def environment(tmp_path_factory):
     os.environ |= {"ABAS_CACHE": str(tmp_path_factory.mktemp("cache")), "HF_HUB_OFFLINE": "1"}
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 
 
 @pytest.fixture
