@@ -29,8 +29,6 @@ DEMO: dict[str, Any] = {
     "backbone": "msdnet_small",
     "finetune": "all",
     "image_size": 16,
-}
-DEMO |= {
     "trials": 8,
     "steps": 600,
     "min_steps": 200,

@@ -170,10 +170,14 @@ runpy.run_path("predict.py", run_name="__main__")
     assert len({exit for _, exit in expected}) > 1
 
 
-def test_onnx_skips_the_stages_after_an_exit(finished, tmp_path):
+def test_onnx_spares_the_users_files_and_skips_the_stages_after_an_exit(finished, tmp_path):
     import numpy as np
     import onnxruntime
 
+    (tmp_path / "predict.py").write_text("# the user's own")
+    with pytest.raises(abas.InputError, match="would be overwritten"):
+        abas.export(finished.path, tmp_path, "onnx")
+    (tmp_path / "predict.py").unlink()
     abas.export(finished.path, tmp_path, "onnx")
     convolutions = []
     for exit in (1, 2, 3):

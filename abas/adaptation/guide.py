@@ -143,9 +143,7 @@ def _refine(
         confidence, guess = (p / p.sum(1, keepdim=True)).max(1)
         trusted = _most_confident(confidence, guess, (done + 1) / (ROUNDS - 1))
         moved = target
-        if (
-            assumed is UNEVEN
-        ):  # compare class with class, so that the shares do not count as a shift
+        if assumed is UNEVEN:  # class against class, so that the shares do not count as a shift
             moved = _unit(target - (target - source_means[guess])[trusted].mean(0))
         x, y = torch.cat([source, moved[trusted]]), torch.cat([labels, guess[trusted]])
         weights = torch.full((len(x),), assumed.target_weight / len(target))
@@ -157,9 +155,8 @@ def _refine(
 def _most_confident(confidence: Tensor, guess: Tensor, share: float) -> Tensor:
     """A mask of the most confident `share` of each class."""
     counts = torch.bincount(guess)
-    rank = (2 * guess - confidence).argsort(stable=True).argsort() - (counts.cumsum(0) - counts)[
-        guess
-    ]
+    starts = counts.cumsum(0) - counts
+    rank = (2 * guess - confidence).argsort(stable=True).argsort() - starts[guess]
     return rank < share * counts[guess]
 
 

@@ -20,7 +20,7 @@ from abas.settings import Settings, seconds
 
 ATTEMPTS = 3
 SURVEY_SECONDS = 1.0
-MEMORY_PER_WORKER = {"none": 1.5 * 2**30, "last": 2 * 2**30, "all": 5 * 2**30}
+MEMORY_PER_WORKER = {"none": 2 * 2**30, "last": 2 * 2**30, "all": 5 * 2**30}
 OUT_OF_MEMORY = ("OutOfMemory", "MemoryError", "can't allocate memory")
 
 

@@ -42,6 +42,9 @@ def export(run: Run, out: Path, format: str) -> list[Path]:
         from abas.deploy import onnx_graph
 
         files |= onnx_graph.files(model)
+    for name in (name for name in files if name.endswith(".py") and (out / name).exists()):
+        if (out / name).read_bytes() != files[name]:
+            raise InputError(f"{out / name} would be overwritten: choose another --out")
     write_yaml(out / BEST, best)
     for name, data in files.items():
         write_bytes(out / name, data)

@@ -36,9 +36,8 @@ class Learner(nn.Module):
             self.backbone.tune(hardware.device(), self.dtype)
         torch.manual_seed(task.settings.seed)
         self.exits = Exits(task.layout, config, exits, task.classes)
-        widths = [config.bottleneck] + [config.exit_width] * len(
-            self.exits.early
-        ) * config.every_exit
+        early_branches = len(self.exits.early) if config.every_exit else 0
+        widths = [config.bottleneck] + [config.exit_width] * early_branches
         self.branches = nn.ModuleList(
             BRANCHES[config.method](config, width, task.classes)
             for width in widths
