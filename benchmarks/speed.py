@@ -174,9 +174,10 @@ def inference(_: Path, __: Path, sample: Path) -> list[Row]:
             for kind in ("pixels", "features"):
                 shutil.rmtree(cache.path(kind), ignore_errors=True)
             inputs = Inputs.read(sample, sample, Views(224, "gentle"), Progress())
-            Preparation(
-                inputs.source, inputs.target, layout, LocalPool(), ON_GPU, lambda *_: None
-            ).features(settings, stored, True)
+            one = replace(inputs.target, ids=inputs.target.ids[:1])  # the sample counts once
+            Preparation(inputs.source, one, layout, LocalPool(), ON_GPU, lambda *_: None).features(
+                settings, stored, True
+            )
 
         rows.append(row(f"frozen pass, {name}", baseline, timed(frozen_pass)))
     return rows
