@@ -64,7 +64,9 @@ class TestPools:
     )
     def test_a_lost_or_hung_job_is_done_elsewhere(self, ray, tmp_path, sent):
         def fault():
-            return os.kill(os.getpid(), sent) if sent else time.sleep(1000)
+            if sent:
+                os.kill(os.getpid(), sent)
+            time.sleep(1000)  # a signal to the process can reach this thread late
 
         (delivery,) = done(ray, attempts(tmp_path / "log", fault, lambda: "fine"))
         assert delivery.value == "fine" and len(set((tmp_path / "log").read_text().split())) == 2
