@@ -1,11 +1,13 @@
+import copy
+
 import numpy as np
 import pytest
 import timm
 import torch
 
-from abas import InputError
+from abas import InputError, hardware
 from abas.config import Config
-from abas.models import catalogue
+from abas.models import catalogue, fused
 from abas.models.exits import Exits
 from abas.models.thresholds import HeldOut, exits_taken, log_odds
 
@@ -31,6 +33,25 @@ def test_a_cut_and_frozen_backbone_computes_what_timm_does(toy, vit):
     expected = whole.forward_head(whole.forward_features((images - mean) / std), pre_logits=True)
     (features,) = backbone([images], [len(backbone.blocks) - 1])
     torch.testing.assert_close(features[:, : expected.shape[1]], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(hardware.dtype("auto") != torch.bfloat16, reason="no native bf16")
+@pytest.mark.parametrize(
+    ("name", "units"), [("resnet18", 8), ("resnet26d", 8), ("seresnet18", 0)]
+)
+def test_fused_units_compute_what_plain_ones_do(name, units):
+    plain = catalogue.create(name, 64, "none").eval()
+    for norm in plain.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.weight.data.uniform_(0.5, 1.5)  # timm starts each unit's last one at 0
+            norm.bias.data.normal_(0, 0.1)
+    fast = copy.deepcopy(plain).freeze(torch.device("cpu"), torch.bfloat16)
+    assert sum(isinstance(module, fused.Unit) for module in fast.modules()) == units
+    for size in (4, 1):
+        images = torch.rand(size, 3, 64, 64)
+        with torch.inference_mode():
+            for ours, right in zip(fast([images], [0, 7]), plain([images], [0, 7]), strict=True):
+                assert (ours - right).norm() < 0.03 * right.norm()
 
 
 def test_msdnet_loads_local_weights_and_refuses_others(toy, tmp_path):

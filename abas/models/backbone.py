@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from abas.models.fused import fuse_units
+
 Hidden = list[Tensor]
 """What one block hands to the next: one tensor, or one per scale. Block 0 takes [images]."""
 
@@ -70,6 +72,8 @@ class Backbone(nn.Module):
         self.tune(device, dtype)
         self.blocks.to(dtype)
         self.taps.to(dtype)
+        if device.type == "cpu" and dtype == torch.bfloat16:
+            fuse_units(self)
         return self
 
     @torch.no_grad()
@@ -109,7 +113,8 @@ class Normalise(nn.Module):
 
 
 def spatial_mean(maps: Tensor) -> Tensor:
-    return F.adaptive_avg_pool2d(maps, 1).flatten(1).float()
+    """On a CPU in bf16, `mean` and adaptive pooling take up to twenty times as long."""
+    return F.avg_pool2d(maps, maps.shape[2:]).flatten(1).float()
 
 
 def _fold_norms(module: nn.Module) -> None:
