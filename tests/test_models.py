@@ -36,9 +36,7 @@ def test_a_cut_and_frozen_backbone_computes_what_timm_does(toy, vit):
 
 
 @pytest.mark.skipif(hardware.dtype("auto") != torch.bfloat16, reason="no native bf16")
-@pytest.mark.parametrize(
-    ("name", "units"), [("resnet18", 8), ("resnet26d", 8), ("seresnet18", 0)]
-)
+@pytest.mark.parametrize(("name", "units"), [("resnet18", 8), ("resnet26d", 8), ("seresnet18", 0)])
 def test_fused_units_compute_what_plain_ones_do(name, units):
     plain = catalogue.create(name, 64, "none").eval()
     for norm in plain.modules():

@@ -56,12 +56,11 @@ class Classifier(nn.Module):
             logits.append(exit_logits)
         return torch.stack(logits)
 
-    def stage(self, index: int, hidden: Hidden) -> tuple[Hidden, Tensor]:
-        """Go on from the exit before to exit `index`, counted from 0."""
+    def stage(self, index: int, hidden: Hidden, skipped: int = 0) -> tuple[Hidden, Tensor]:
+        """Go on to exit `index`, counted from 0, from the one before it and the `skipped` ones."""
         places = self.exits.places
-        hidden = self.backbone.advance(
-            hidden, places[index - 1] + 1 if index else 0, places[index] + 1
-        )
+        start = [-1, *places][index - skipped] + 1
+        hidden = self.backbone.advance(hidden, start, places[index] + 1)
         return hidden, self.exits.heads[index](self.backbone.taps[places[index]](hidden))[1]
 
     def thresholds(self, exit: int | None = None, budget: float | None = None) -> list[float]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ from abas.deploy.classifier import Classifier
 from abas.errors import InputError
 from abas.files import replacing
 from abas.models.backbone import Hidden
-from abas.models.thresholds import log_odds
+from abas.models.thresholds import NEVER, log_odds
 from abas.progress import Progress
 
 T = TypeVar("T")
@@ -108,9 +109,10 @@ class Predictor:
     def _leave(self, hidden: Hidden, thresholds: list[float]) -> list[tuple[int, float, int]]:
         """The class, the confidence and the exit of each image."""
         answers, rows = {}, torch.arange(len(hidden[0]), device=self._device)
-        for index, threshold in enumerate(thresholds):
-            hidden, logits = self._stage(index, hidden)
-            stays = log_odds(logits) <= threshold
+        used = [index for index, threshold in enumerate(thresholds) if threshold < NEVER]
+        for before, index in pairwise([-1, *used]):
+            hidden, logits = self._stage(index, hidden, index - before - 1)
+            stays = log_odds(logits) <= thresholds[index]
             confidence, label = logits[~stays].softmax(1).max(1)
             for row, *answer in zip(
                 rows[~stays].tolist(), label.tolist(), confidence.tolist(), strict=True
@@ -122,9 +124,10 @@ class Predictor:
                 rows, hidden = rows[stays], [maps[stays] for maps in hidden]
         return [answers[row] for row in range(len(answers))]
 
-    def _stage(self, index: int, hidden: Hidden) -> tuple[Hidden, Tensor]:
+    def _stage(self, index: int, hidden: Hidden, skipped: int = 0) -> tuple[Hidden, Tensor]:
         parts = zip(*(maps.split(self._batch) for maps in hidden), strict=True)
-        outputs, logits = zip(*(self.model.stage(index, list(part)) for part in parts), strict=True)
+        results = (self.model.stage(index, list(part), skipped) for part in parts)
+        outputs, logits = zip(*results, strict=True)
         return [torch.cat(maps) for maps in zip(*outputs, strict=True)], torch.cat(logits)
 
 

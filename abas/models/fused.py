@@ -24,7 +24,8 @@ class Convolution(nn.Module):
         geometry = plain.padding, plain.stride, plain.dilation, plain.groups
         if self._packed is None:  # the layout depends on the input's shape
             self._packed = ONEDNN._reorder_convolution_weight(plain.weight, *geometry, x.shape)
-        weights, after = (self._packed, plain.bias, *geometry), (self.activation, [], "")
+        weights = self._packed, plain.bias, *geometry
+        after: tuple[object, ...] = self.activation, [], ""
         convolve = ONEDNN._convolution_pointwise
         maps: Tensor = (
             convolve(x, *weights, *after)
