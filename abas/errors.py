@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """The input was fine but the work failed. The command line exits with status 1."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """An error for a misspelt name that suggests the right one."""
     names = list(known)

@@ -1,6 +1,5 @@
 """The long-lived processes of a search: its workers, and the depot that they fetch files from."""
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -38,8 +37,8 @@ class Worker:
         return attempt(key, partial(self._run, work, needs))
 
     @ray.method(concurrency_group="health")
-    def pulse(self) -> tuple[int, int]:
-        return os.getpid(), pulse.count()
+    def pulse(self) -> int:
+        return pulse.count()
 
     def _run(self, work: Callable[[], Any], needs: Sequence[str]) -> Any:
         for name in needs:

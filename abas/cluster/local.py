@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from abas.errors import first_line
 from abas.records import Delivery, Order
 
 
@@ -10,8 +11,7 @@ def attempt(key: str, work: Callable[[], Any]) -> Delivery:
     try:
         return Delivery(key, work())
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
-        return Delivery(key, error=f"{type(error).__name__}: {first_line}")
+        return Delivery(key, error=f"{type(error).__name__}: {first_line(error)}")
 
 
 class LocalPool:

@@ -20,7 +20,7 @@ from unittest.mock import patch
 
 from abas import cache
 from abas.cluster import resources
-from abas.errors import InputError, RunError
+from abas.errors import InputError, RunError, first_line
 from abas.files import read_text, write_bytes
 
 LOOPBACK = "127.0.0.1"
@@ -123,10 +123,9 @@ def _init(address: str | None, scratch: str) -> None:
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-        reason = str(error).strip().partition("\n")[0]
         raise RunError(
-            f"cannot use the cluster at {address} ({reason}). Check that RAY_AUTH_TOKEN is the "
-            "head's, and that this machine is one of its nodes"
+            f"cannot use the cluster at {address} ({first_line(error)}). Check that "
+            "RAY_AUTH_TOKEN is the head's, and that this machine is one of its nodes"
         ) from None
 
 

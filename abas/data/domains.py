@@ -3,7 +3,6 @@
 Paths and file order give a target's labels away, so nothing past this module depends on either.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from abas.data.listing import Entry, list_images, list_labelled
 from abas.data.packs import PACK_ROWS, Shelf, pack
 from abas.errors import InputError
 
+MAX_CLASSES = 10_000
 T = TypeVar("T")
 Advance = Callable[[int, int], None]
 """Called with the amount of work done and the total."""
@@ -51,6 +51,8 @@ def read_target(origin: Path, side: int, advance: Advance) -> Domain:
 
 def read_source(origin: Path, side: int, advance: Advance) -> Source:
     entries, labels = list_labelled(origin)
+    if len(set(labels)) > MAX_CLASSES:
+        raise InputError(f"{origin} has more than the limit of {MAX_CLASSES:,} classes")
     found, skipped, pixels = _ingest(origin, entries, side, advance)
     order = sorted(found, key=lambda i: (found[i], labels[i]))
     classes = sorted({labels[i] for i in order})
@@ -74,7 +76,7 @@ def read_all(read: Callable[[Path], T], paths: Iterable[Path]) -> list[T | Excep
         except (images.UnreadableError, OSError) as error:
             return error
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as threads:
         return list(threads.map(attempt, paths))
 
 

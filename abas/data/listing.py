@@ -37,25 +37,28 @@ class _Row(NamedTuple):
 
 def list_images(origin: Path) -> list[Entry]:
     """The images of a folder, a list or a single file. Any labels are left unread."""
+    return _list(origin)[0]
+
+
+def list_labelled(origin: Path) -> tuple[list[Entry], list[str]]:
+    """The images of `origin` and the class name of each."""
+    entries, rows = _list(origin)
+    labels = _list_labels(origin, rows) if rows else _folder_labels(origin, entries)
+    return entries, [unicodedata.normalize("NFC", label) for label in labels]
+
+
+def _list(origin: Path) -> tuple[list[Entry], list[_Row]]:
+    rows = []
     if origin.is_dir():
         entries = [Entry(path, path.relative_to(origin).as_posix()) for path in _walk(origin, ())]
     elif _is_image(origin.name) and origin.is_file():
         entries = [Entry(origin, origin.name)]
     else:
-        entries = [_resolve(origin, row) for row in _read_rows(origin)]
+        rows = _read_rows(origin)
+        entries = [_resolve(origin, row) for row in rows]
     if not entries:
         raise InputError(f"{origin} holds no images ({', '.join(EXTENSIONS[:8])}, ...)")
-    return entries
-
-
-def list_labelled(origin: Path) -> tuple[list[Entry], list[str]]:
-    """The images of `origin` and the class name of each."""
-    entries = list_images(origin)
-    if origin.is_dir() or _is_image(origin.name):
-        labels = _folder_labels(origin, entries)
-    else:
-        labels = _list_labels(origin, _read_rows(origin))
-    return entries, [unicodedata.normalize("NFC", label) for label in labels]
+    return entries, rows
 
 
 def _is_image(name: str) -> bool:

@@ -8,7 +8,7 @@ import torch
 from timm.models import ResNet, VisionTransformer
 from torch import Tensor, nn
 
-from abas.errors import InputError, unknown
+from abas.errors import InputError, first_line, unknown
 from abas.models.backbone import Backbone, Hidden, Normalise, spatial_mean
 
 EPSILON = 1e-6
@@ -25,10 +25,9 @@ def create(name: str, size: int, pretrained: bool, file: Path | None) -> Backbon
     try:
         model = timm.create_model(name, pretrained=pretrained, **options)
     except Exception as error:  # the hub, safetensors and timm each raise their own
-        reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"cannot load the weights of {name} from {file or 'the model hub'} ({reason}). "
-            "With no network, pass a .safetensors file as --weights"
+            f"cannot load the weights of {name} from {file or 'the model hub'} "
+            f"({first_line(error)}). With no network, pass a .safetensors file as --weights"
         ) from None
     config: Any = model.pretrained_cfg
     normalise = Normalise(config["mean"], config["std"])

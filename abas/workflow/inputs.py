@@ -10,14 +10,12 @@ from abas import cache
 from abas.data import domains
 from abas.data.augment import Views
 from abas.data.domains import Domain, Source
-from abas.errors import InputError
 from abas.files import read_versioned, write_json
 from abas.progress import Progress
 from abas.runs.folder import FORMAT
 
 FEW_TARGETS = 100
 FEW_PER_CLASS = 10
-MAX_CLASSES = 10_000
 SHOWN = 5
 
 
@@ -32,8 +30,6 @@ class Inputs:
         labelled = domains.read_source(
             source, side, partial(progress.update, "Decoding the source")
         )
-        if len(labelled.classes) > MAX_CLASSES:
-            raise InputError(f"{source} has more than the limit of {MAX_CLASSES:,} classes")
         other = domains.read_target(target, side, partial(progress.update, "Decoding the target"))
         return Inputs(labelled, other)
 
