@@ -15,7 +15,7 @@ class Job:
     budget: int
     config: dict[str, Any]
     origin: str
-    """source-only, start, random, model, fallback (the model failed) or promoted."""
+    """source-only, start, random, model or promoted."""
     bracket: int = -1
     previous: int = 0
     """The budget whose checkpoint this job goes on from, if any."""
