@@ -1,15 +1,21 @@
 """Record random trials on the standard tasks, with every signal and prediction. It is resumable."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from abas.files import read_yaml, write_yaml
+from abas.ems import scores
+from abas.ems.scores import Score
+from abas.files import read_yaml, write_json, write_yaml
 from abas.searching.space import BUILT_IN
+from benchmarks import guide
 from benchmarks.tasks import BACKBONES, Bench, Case, arguments, cases, on_all_cores, standard
 
 SIZES = {"dinov2": (16, 450), "resnet50": (16, 450), "msdnet": (10, 450)}
 """Trials and steps."""
+SEED = 1000
+"""Not a search's usual seed, whose random proposals would then repeat the portfolio."""
 
 
 def all_cases() -> list[Case]:
@@ -25,12 +31,21 @@ def space_with(bench: Bench, case: Case, name: str, start: list[dict[str, Any]])
     return file
 
 
+def score_with(bench: Bench, case: Case, name: str, score: Score) -> Path:
+    """A file with `score`, and a guide whose constants have not seen the case's data set."""
+    file = bench.out / "scores" / f"{name}-{case.dataset}.json"
+    write_json(file, replace(score, guide=guide.held_out(bench, case.dataset)).to_json())
+    return file
+
+
 def record(bench: Bench, case: Case) -> str:
     trials, steps = SIZES[case.backbone]
     bench.search(
         "corpus",
         case,
         space=space_with(bench, case, "random", []),
+        score=score_with(bench, case, "corpus", scores.load("source_accuracy")),
+        seed=SEED,
         sampler="random",
         all_signals=True,
         exits=1,
@@ -45,5 +60,6 @@ def record(bench: Bench, case: Case) -> str:
 if __name__ == "__main__":
     bench, _ = arguments(__doc__)
     bench.domain("digits", "rendered")
+    list(on_all_cores(partial(guide.tune, bench), guide.DATASETS))
     for name in on_all_cores(partial(record, bench), all_cases()):
         print(name, flush=True)

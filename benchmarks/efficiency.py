@@ -3,23 +3,19 @@
 import json
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 import optuna
 
-from abas.cluster.local import LocalPool
+from abas.adaptation.assumptions import Assumptions
 from abas.ems.scores import Score
 from abas.files import write_json
 from abas.models import catalogue
-from abas.models.backbone import Layout
-from abas.progress import Progress
 from abas.records import Job
 from abas.runs.folder import Run
 from abas.searching.space import Space
 from abas.training import trial
-from abas.workflow import start
-from abas.workflow.prepare import Preparation
-from abas.workflow.request import Request
 from benchmarks.corpus import space_with
 from benchmarks.selection import held_out_settings
 from benchmarks.tasks import Bench, Case, arguments, on_all_cores, show
@@ -38,17 +34,17 @@ def curve(run: Run) -> Curve:
     return [(t.job.budget - t.job.previous, t.outcome.score or -1) for t in trials]
 
 
-def full_budget(bench: Bench, case: Case, name: str, like: Run, steps: int) -> Curve:
+def full_budget(bench: Bench, case: Case, name: str, settings: dict[str, Any], steps: int) -> Curve:
     """Optuna's samplers, on the same trials and the same space."""
     file = bench.out / "efficiency" / f"{case}-{name}.json"
     if file.exists():
         return json.loads(file.read_text())
-    source, request = bench.domain(case.dataset, case.source), Request(like.plan.settings, {}, {})
-    plan, inputs = start.plan(source, bench.target(case), request, False, Progress())
-    preparation = Preparation(
-        inputs.source, inputs.target, Layout(**plan.layout), LocalPool(), False, lambda *_: None
+    preparation, plan = bench.preparation(case, **settings)
+    weights, assumed = (
+        catalogue.cache_name(plan.backbone_digest),
+        Assumptions.of(plan.score["guide"]),
     )
-    task = preparation.task(plan.settings, catalogue.cache_name(plan.backbone_digest), True).store()
+    task = preparation.task(plan.settings, weights, True, assumed).store()
     space, budget = Space(**plan.space), plan.settings.steps
 
     def objective(asked: optuna.Trial) -> float:
@@ -87,7 +83,7 @@ def measure(bench: Bench, case: Case) -> dict[str, tuple[float, float]]:
     )
     total = sum(steps for steps, _ in curve(default))
     curves = {"abas": curve(default), "BOHB, no portfolio": curve(bare)}
-    curves |= {name: full_budget(bench, case, name, default, total) for name in ("TPE", "random")}
+    curves |= {name: full_budget(bench, case, name, settings, total) for name in ("TPE", "random")}
     goal, results = max(score for _, score in curves["random"]), {}
     for name, jobs in curves.items():
         steps, scores = np.array(jobs).T

@@ -1,15 +1,14 @@
-"""Default searches on the standard tasks, with weights and a portfolio from the other data set.
+"""Default searches on the standard tasks, with all that is fitted taken from the other data set.
 
 Early exits are left out: on a frozen backbone they cannot change the top exit.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from abas.oracle.labels import graded, picked
-from benchmarks.selection import corpus, held_out_settings
+from benchmarks.selection import held_out_settings
 from benchmarks.tasks import Bench, Case, arguments, cases, on_all_cores, show, standard
 
 GROUPS = {
@@ -21,17 +20,11 @@ GROUPS = {
 }
 
 
-def other_baseline(bench: Bench, case: Case) -> float:
-    """The corpus's source-only model has other hyperparameters. The better of the two counts."""
-    rows = corpus(bench, replace(case, seed=0))
-    return picked(rows, rows[0].trial)
-
-
 def measure(bench: Bench, case: Case) -> list[float]:
     run = bench.search("searches", case, exits=1, **held_out_settings(bench, case))
     rows = graded(run, bench.domain(case.dataset, case.target))
     accuracies = (
-        max(picked(rows, run.history.source_only), other_baseline(bench, case)),
+        picked(rows, run.history.source_only),
         picked(rows, run.winner),
         max(r.accuracy for r in rows),
     )

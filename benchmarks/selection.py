@@ -20,14 +20,17 @@ from abas.oracle.calibrate import fit
 from abas.oracle.labels import Graded, graded
 from abas.runs.folder import Run
 from abas.searching.space import BUILT_IN
-from benchmarks.corpus import all_cases, space_with
+from benchmarks.corpus import all_cases, score_with, space_with
 from benchmarks.tasks import Bench, Case, arguments, show, standard
 
-COMMON = (*PAPER_SIGNALS, "neighbour_agreement", "v_measure")
-UNGUIDED = tuple(name for name in COMMON if name != "diversity")
-GUIDED = ("guide_belief", "graph_agreement", "linear_agreement", "share_overlap")
-FITTED = {"ems": (*COMMON, *GUIDED), "ems_unguided": UNGUIDED, "ems_six": PAPER_SIGNALS}
-PORTFOLIO = 3
+GUIDED = (*PAPER_SIGNALS, "guide_belief", "aligned_agreement", "nearest_agreement")
+UNGUIDED = (*(n for n in PAPER_SIGNALS if n != "diversity"), "neighbour_agreement", "v_measure")
+FITTED = {"ems": GUIDED, "ems_finetune": UNGUIDED, "ems_six": PAPER_SIGNALS}
+GUIDED_SHARE = 0.25
+"""Of `ems` in `ems_finetune`. A fine-tuned trial can be more right than the guide, but without any
+of it, merging classes would pass for agreement between neighbours."""
+PORTFOLIO = 4
+CEILING = "true accuracy, give or take 0.3 points"
 Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
 """Gives each snapshot's score, and source only's margin."""
 
@@ -43,25 +46,38 @@ def fitted(bench: Bench, name: str, without: str = "") -> Score:
     groups = [corpus(bench, case) for case in known]
     origin = {"data": sorted({case.dataset for case in known}), "backbone": "DINOv2-S, frozen"}
     origin |= {"cases": len(groups), "snapshots": sum(map(len, groups))}
-    return replace(
-        fit(groups, FITTED[name]), fitted_on=origin | {"command": "benchmarks.selection"}
-    )
+    score = fit(groups, FITTED[name])
+    if name == "ems_finetune":
+        score = blend(score, fitted(bench, "ems", without), GUIDED_SHARE)
+    return replace(score, fitted_on=origin | {"command": "benchmarks.selection"})
+
+
+def blend(first: Score, second: Score, share: float) -> Score:
+    def between(a: float, b: float) -> float:
+        return round(a + share * (b - a), 6)
+
+    names = first.weights | second.weights
+    weights = {n: between(first.weights.get(n, 0), second.weights.get(n, 0)) for n in names}
+    return replace(first, weights=weights, intercept=between(first.intercept, second.intercept))
 
 
 @cache
 def portfolio(bench: Bench, without: str = "") -> list[dict[str, Any]]:
-    """Greedily, the configurations whose best member is most accurate on average."""
+    """Greedily, the configurations among which the score's pick is accurate and scores highly."""
     groups = [corpus(bench, case) for case in standard() if case.dataset != without]
     configs = {
         row.trial.job.id: row.trial.job.config for g in groups for row in g if row.trial.job.id
     }
-    final = [{row.trial.job.id: row.accuracy for row in group} for group in groups]
+    score = fitted(bench, "ems", without)
+    scored = [[(score(r.snapshot.signals), r.accuracy, r.trial.job.id) for r in g] for g in groups]
+
+    def worth(ids: list[int]) -> float:
+        picks = [max((row for row in rows if row[2] in ids), default=(0, 0)) for rows in scored]
+        return np.mean([pick[0] + pick[1] for pick in picks])
+
     chosen: list[int] = []
     for _ in range(PORTFOLIO):
-        worth = {
-            i: np.mean([max(f.get(j, 0) for j in (*chosen, i)) for f in final]) for i in configs
-        }
-        chosen.append(max(configs.keys() - set(chosen), key=worth.__getitem__))
+        chosen.append(max(configs.keys() - set(chosen), key=lambda i: worth([*chosen, i])))
     return [
         {k: float(f"{v:.2g}") if isinstance(v, float) else v for k, v in configs[i].items()}
         for i in chosen
@@ -69,15 +85,17 @@ def portfolio(bench: Bench, without: str = "") -> list[dict[str, Any]]:
 
 
 def held_out_settings(bench: Bench, case: Case) -> dict[str, Any]:
-    """The defaults, with weights and a portfolio that have never seen the case's data set."""
-    weights = bench.out / "scores" / f"ems-without-{case.dataset}.json"
-    write_json(weights, fitted(bench, "ems", case.dataset).to_json())
+    """The defaults, with weights, portfolio and guide constants from the other data set."""
+    weights = score_with(bench, case, "ems", fitted(bench, "ems", case.dataset))
     start = portfolio(bench, case.dataset)
     return {"score": weights, "space": space_with(bench, case, f"without-{case.dataset}", start)}
 
 
 def picker(bench: Bench, name: str) -> Picker:
     def pick(case: Case, rows: list[Graded]) -> tuple[np.ndarray, float]:
+        if name == CEILING:
+            noise = np.random.default_rng(0).normal(0, 0.003, len(rows))
+            return noise + [row.accuracy for row in rows], 0
         score = fitted(bench, name, case.dataset) if name in FITTED else scores.load(name)
         if not score.vote:
             return np.array([score(row.snapshot.signals) for row in rows]), score.margin
@@ -100,17 +118,17 @@ def judged(rows: list[Graded], values: np.ndarray, margin: float) -> dict[str, f
         "regret": accuracy.max() - picked,
         "gain": gain,
         "spearman": correlation,
-        "spread": accuracy.std(),
     }
 
 
 def compare(bench: Bench, title: str, cases: list[Case]) -> None:
     table = []
-    for name in [*FITTED, *(n for n in scores.names() if n not in (*FITTED, "published_office31"))]:
+    others = [name for name in scores.names() if name not in (*FITTED, "published_office31")]
+    for name in [*FITTED, *others, CEILING]:
         results = [
             judged(corpus(bench, c), *picker(bench, name)(c, corpus(bench, c))) for c in cases
         ]
-        regret, gain, spearman, _ = np.array([[*result.values()] for result in results]).T
+        regret, gain, spearman = np.array([[*result.values()] for result in results]).T
         table.append((name, regret.mean(), gain.min(), spearman.mean()))
     show(
         table,
@@ -133,11 +151,11 @@ def budgets(bench: Bench) -> None:
         last = by_step[max(by_step)]
         for step, early in by_step.items():
             shared = sorted(early.keys() & last.keys() - {0})
-            found.setdefault(step, []).append(
-                spearmanr([early[i] for i in shared], [last[i] for i in shared])[0]
-            )
+            pair = np.array([[early[i], last[i]] for i in shared]).T
+            if np.ptp(pair, axis=1).all():
+                found.setdefault(step, []).append(spearmanr(*pair)[0])
     show(
-        [(step, np.nanmean(values)) for step, values in sorted(found.items())],
+        [(step, np.mean(values)) for step, values in sorted(found.items())],
         "steps",
         "Spearman with the last step's score",
     )

@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import multiprocessing
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -11,17 +10,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from tabulate import tabulate
 
-from abas import memory
 from abas.cluster import resources
+from abas.cluster.local import LocalPool
 from abas.data import digits
 from abas.data.listing import list_images, list_labelled
+from abas.models.backbone import Layout
 from abas.progress import Progress
-from abas.runs.folder import PLAN, Run
+from abas.runs.folder import PLAN, Plan, Run
 from abas.workflow import start
+from abas.workflow.prepare import Preparation
 from abas.workflow.request import Request
+from benchmarks.timing import ON_GPU, SPAWN, one_thread
 
 T = TypeVar("T")
 DOMAINS = {
@@ -59,6 +60,22 @@ def standard() -> list[Case]:
     return cases("office31") + cases("pacs")
 
 
+def kept(labels: np.ndarray, condition: str, rng: np.random.Generator) -> np.ndarray:
+    """A mask of the images that a target has. `mild` and `even` are for tuning the guide."""
+    classes = labels.max() + 1
+    rank, lots = rng.permutation(classes)[labels], rng.random(len(labels))
+    if condition == "even":
+        counts = np.bincount(labels)
+        return lots < 1.5 * counts.min() / counts[labels]
+    if condition == "half":
+        return rank < (classes + 1) // 2
+    return lots < {"whole": 1.0, "mild": 4.0, "tail": 20.0}[condition] ** (-rank / (classes - 1))
+
+
+def _request(case: Case, settings: dict[str, Any]) -> Request:
+    return Request.of(None, BACKBONES[case.backbone] | {"seed": case.seed, "workers": 0} | settings)
+
+
 @dataclass(frozen=True)
 class Bench:
     data: Path
@@ -74,15 +91,18 @@ class Bench:
     def target(self, case: Case) -> Path:
         """A list of the target's images under the case's condition, without their labels."""
         entries, names = list_labelled(self.domain(case.dataset, case.target))
-        classes, labels = np.unique(names, return_inverse=True)
         rng = np.random.default_rng(list(f"{case.source} {case.target}".encode()))
-        rank = rng.permutation(len(classes))[labels]
-        kept = {
-            "whole": rank >= 0,
-            "tail": rng.random(len(labels)) < 20.0 ** (-rank / (len(classes) - 1)),
-            "half": rank < (len(classes) + 1) // 2,
-        }[case.condition]
-        return self.listed(str(case), [e.path for e in itertools.compress(entries, kept)])
+        mask = kept(np.unique(names, return_inverse=True)[1], case.condition, rng)
+        return self.listed(str(case), [e.path for e in itertools.compress(entries, mask)])
+
+    def preparation(self, case: Case, **settings: Any) -> tuple[Preparation, Plan]:
+        """The first half of a search, for benchmarks that run trials themselves."""
+        source, request = self.domain(case.dataset, case.source), _request(case, settings)
+        plan, inputs = start.plan(source, self.target(case), request, False, Progress())
+        layout, pool = Layout(**plan.layout), LocalPool()
+        return Preparation(
+            inputs.source, inputs.target, layout, pool, ON_GPU, lambda *_: None
+        ), plan
 
     def split(self, name: str, target: Path) -> tuple[Path, Path]:
         """Lists of the 80% of a target that training sees, and of the rest."""
@@ -104,10 +124,7 @@ class Bench:
             run = Run(out)
             done = run.history.state == "finished"
             return run if done else start.resume(out, run.plan.settings, Progress(), now)
-        request = Request.of(
-            None, BACKBONES[case.backbone] | {"seed": case.seed, "workers": 0} | settings
-        )
-        source = self.domain(case.dataset, case.source)
+        source, request = self.domain(case.dataset, case.source), _request(case, settings)
         return start.begin(
             source, target or self.target(case), out, request, False, Progress(), now
         )
@@ -123,14 +140,8 @@ def arguments(description: str | None, **more: dict[str, Any]) -> tuple[Bench, a
     return Bench(parsed.data.resolve(), parsed.out.resolve()), parsed
 
 
-def one_thread() -> None:
-    memory.keep_freed_blocks()
-    torch.set_num_threads(1)
-
-
 def on_all_cores(work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(resources.cpus(), context, initializer=one_thread) as pool:
+    with ProcessPoolExecutor(resources.cpus(), SPAWN, one_thread) as pool:
         yield from pool.map(work, items)
 
 

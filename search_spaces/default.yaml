@@ -16,48 +16,70 @@ parameters:
   centre: {range: [0, 1]}
   reweight: {range: [0, 1]}
 
+source_only: {bottleneck: 256, head: relu, lr: 0.03}
+
 # Written by `python -m benchmarks.selection --ship`, from trials on Office-31 and PACS.
 start:
-  - bottleneck: 93
-    centre: 0.57
+  - bottleneck: 83
+    centre: 0.18
     depth: 3
-    dropout: 0.41
+    dropout: 0.54
     head: linear
-    lr: 0.014
-    mcc: 0.86
-    method: dann
-    neighbours: 1.4
-    norm: layer
-    reweight: 0.34
+    lr: 0.023
+    mcc: 0.39
+    method: cdan
+    neighbours: 1.3
+    norm: none
+    reweight: 0.099
     self_training: 0.2
-    weight: 0.32
+    weight: 1.1
     weight_decay: 0.004
-    width: 71
-  - bottleneck: 186
-    centre: 0.029
-    depth: 3
-    dropout: 0.31
-    head: linear
-    lr: 0.036
-    mcc: 0.52
-    method: mdd
-    neighbours: 0.62
-    norm: layer
-    reweight: 0.69
-    self_training: 0.0
-    weight: 0.07
-    weight_decay: 0.004
-    width: 95
-  - bottleneck: 145
-    centre: 0.42
+    width: 198
+  - bottleneck: 234
+    centre: 0.76
+    depth: 4
+    dropout: 0.47
     head: relu
-    lr: 0.097
-    mcc: 2.4
-    method: none
-    neighbours: 0.67
-    reweight: 0.49
+    lr: 0.065
+    mcc: 1.5
+    method: cdan
+    neighbours: 1.1
+    norm: batch
+    reweight: 0.14
     self_training: 0.2
+    weight: 0.053
     weight_decay: 0.004
+    width: 78
+  - bottleneck: 72
+    centre: 0.81
+    depth: 4
+    dropout: 0.32
+    head: relu
+    lr: 0.014
+    mcc: 1.4
+    method: dann
+    neighbours: 0.22
+    norm: batch
+    reweight: 0.75
+    self_training: 0.2
+    weight: 0.44
+    weight_decay: 0.004
+    width: 394
+  - bottleneck: 149
+    centre: 0.43
+    depth: 4
+    dropout: 0.53
+    head: relu
+    lr: 0.019
+    mcc: 0.51
+    method: alda
+    neighbours: 1.1
+    norm: layer
+    reweight: 0.031
+    self_training: 0.02
+    weight: 0.26
+    weight_decay: 0.004
+    width: 353
 exits:
   mu: {range: [1, 100], log: true}
   temperature: {range: [1, 5], log: true}

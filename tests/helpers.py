@@ -8,6 +8,7 @@ import psutil
 import pytest
 from PIL import Image, ImageDraw
 
+from abas.adaptation.assumptions import Assumptions
 from abas.cluster.local import LocalPool
 from abas.models import catalogue
 from abas.models.backbone import Layout
@@ -64,7 +65,7 @@ def task_of(toy, **settings):
     preparation = Preparation(
         inputs.source, inputs.target, layout, LocalPool(), False, lambda *_: None
     )
-    return preparation.task(plan.settings, weights, plan.pretrained), inputs
+    return preparation.task(plan.settings, weights, plan.pretrained, Assumptions.of({})), inputs
 
 
 def essence(run):

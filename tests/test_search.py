@@ -1,19 +1,24 @@
 """Whole searches, in this process."""
 
+import copy
 import json
 import random
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import PILToTensor
 
 import abas
+from abas.adaptation.assumptions import Assumptions
 from abas.ems import scores
 from abas.oracle.labels import accuracies, graded
-from tests.helpers import SHAPES, draw_domain, essence, resume, search
+from tests.helpers import SHAPES, draw_domain, essence, resume, search, task_of
 
 
 def space(tmp_path, text):
@@ -175,3 +180,30 @@ def test_a_calibrated_score_records_its_data_and_can_be_searched_with(toy, finis
     assert run.winner.outcome.score == fitted(run.winner.outcome.signals)
     with pytest.raises(abas.InputError, match="--all-signals"):
         abas.calibrate([(finished.path, toy.target)], tmp_path / "other.json", ["snd"])
+
+
+def test_a_run_keeps_the_guides_constants_and_a_score_can_bring_its_own(toy, finished, tmp_path):
+    constants = copy.deepcopy(finished.plan.score["guide"])
+    assert Assumptions.of(constants) == Assumptions.of({})
+    constants["even"]["sharpness"] = constants["uneven"]["sharpness"] = 5
+    file = tmp_path / "mine.json"
+    file.write_text(json.dumps(replace(scores.load("ems"), guide=constants).to_json()))
+    runs = finished, search(toy, tmp_path / "run", score=file, trials=1, exits=1)
+    assert len({run.history.source_only.outcome.signals["guide_belief"] for run in runs}) == 2
+    file.write_text(json.dumps(replace(scores.load("ems"), guide={"even": {}}).to_json()))
+    with pytest.raises(abas.InputError, match=r"mine\.json.*uneven"):
+        search(toy, tmp_path / "other", score=file)
+
+
+def test_an_image_in_both_domains_goes_through_the_backbone_once(toy, own_cache):
+    task_of(SimpleNamespace(**vars(toy) | {"target": toy.source / "bar"}))
+    packs = [load_file(file) for file in own_cache.glob("features/*/*.safetensors")]
+    assert sum(len(pack["tap0"]) for pack in packs) == 60 + 2 * 20
+
+
+def test_too_many_classes_are_refused_before_anything_is_decoded(toy, tmp_path, own_cache):
+    image = next(toy.source.rglob("*.png"))
+    (tmp_path / "many.txt").write_text("".join(f"{image} c{n}\n" for n in range(10_001)))
+    with pytest.raises(abas.InputError, match="10,000 classes"):
+        search(toy, tmp_path / "run", source=tmp_path / "many.txt")
+    assert not (own_cache / "pixels").exists()

@@ -54,6 +54,15 @@ def test_conditions_switch_parameters_off(tmp_path):
     }
 
 
+def test_source_only_takes_its_own_values_over_the_first_guess(tmp_path):
+    text = "parameters: {lr: [0.1, 0.2], mcc: 1, bottleneck: 32}\nstart: [{lr: 0.2}]\n"
+    for more, lr in (("", 0.2), ("source_only: {lr: 1e-2}", 0.01)):
+        trials = loaded(tmp_path, text + more)[0]
+        for values in (trials.source_only(), trials.fixing("dann").source_only()):
+            config = Config.of(values)
+            assert config.source_only and (config.lr, config.bottleneck) == (lr, 32)
+
+
 def test_distillation_is_searched_where_it_has_an_effect(tmp_path):
     text = "parameters:\n  lr: [0.1, 0.2]\n  mu: [2, 3]"
     trials, exits = loaded(tmp_path, text)
@@ -68,6 +77,7 @@ def test_distillation_is_searched_where_it_has_an_effect(tmp_path):
         ("parameters: {widht: 1}", "did you mean 'width'"),
         ("parameters: {width: {range: [1.5, 8]}}", "whole number"),
         ("parameters: {width: {range: [64, 1000000]}}", "8192"),
+        ("parameters: {lr: 1}\nsource_only: {widht: 1}", "source_only: unknown key 'widht'"),
         ("parameters: {depth: 1000}", "1 to 16"),
         ("parameters: {lr: {range: [0, 1], log: true}}", "above 0"),
         ("parameters: {lr: {rnage: [0, 1]}}", "did you mean 'range'"),

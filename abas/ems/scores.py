@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Score:
     """By how much an adapted model must beat source only to win."""
     vote: bool = False
     """Make the final pick by agreement with the whole pool of trials (EnsV)."""
+    guide: dict[str, Any] = field(default_factory=dict)
+    """The guide's constants, if not the built-in ones."""
     fitted_on: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, signals: Signals) -> float:
@@ -52,8 +54,7 @@ def load(name: str) -> Score:
     if name in BASELINES:
         return Score(BASELINES[name])
     if name == "ensv":
-        ems = load("ems")
-        return Score(ems.weights, ems.intercept, vote=True)
+        return replace(load("ems"), margin=0, vote=True)
     path = WEIGHTS / f"{name}.json" if name in names() else Path(name)
     if not path.is_file():
         raise unknown("score", name, names())

@@ -100,18 +100,10 @@ def consistency(e: Evidence) -> float:
 
 
 @signal
-def linear_agreement(e: Evidence) -> float:
-    return e.agreement(e.guide["linear"])
-
-
-@signal
-def graph_agreement(e: Evidence) -> float:
-    return e.agreement(e.guide["smoothed"])
-
-
-@signal
-def guide_agreement(e: Evidence) -> float:
-    return e.agreement(e.guide["label"])
+def aligned_agreement(e: Evidence) -> float:
+    """With a source classifier, after removing the domain gap that the predicted shares imply."""
+    expected = e.guide["class_means"][e.predicted].mean(0) @ e.guide["classifier"]
+    return e.agreement((e.guide["centred_scores"] + expected).argmax(1))
 
 
 @signal
@@ -131,11 +123,13 @@ def neighbour_agreement(e: Evidence) -> float:
 
 
 @signal
-def share_overlap(e: Evidence) -> float:
-    """How much of the predicted class shares the guide's shares cover."""
-    pair = e.predicted, e.guide["label"][: len(e.p)]
-    counts = [torch.bincount(labels, minlength=e.classes) for labels in pair]
-    return float(torch.minimum(*counts).sum()) / len(e.p)
+def nearest_agreement(e: Evidence) -> float:
+    """With the one nearest neighbour, which even a class of two images can satisfy."""
+    nearest = e.guide["neighbours"][: len(e.p), 0]
+    probed = nearest < len(e.p)
+    return float(
+        (e.predicted[nearest[probed]] == e.predicted[probed]).sum() / probed.sum().clamp(min=1)
+    )
 
 
 # Published scores.

@@ -1,7 +1,7 @@
 """Search spaces: YAML in, ConfigSpace out."""
 
 import reprlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from abas.files import naming, read_yaml
 from abas.schema import checked, kind_of
 
 BUILT_IN = Path(str(resources.files("abas.search_spaces")))
-SECTIONS = ("parameters", "start", "exits", "exit_start")
+SECTIONS = ("parameters", "start", "source_only", "exits", "exit_start")
 BRANCH_KEYS = ("depth", "width", "dropout", "norm", "entropy_conditioning", "weight")
 Values = dict[str, Any]
 
@@ -35,6 +35,8 @@ class Space:
 
     parameters: dict[str, Values]
     start: list[Values] = field(default_factory=list)
+    baseline: Values = field(default_factory=dict)
+    """How the source-only model differs from the first guess."""
 
     @staticmethod
     def of(config: Values) -> "Space":
@@ -46,9 +48,10 @@ class Space:
         dropped = (*ADDED_TERMS, *BRANCH_KEYS) if method == "none" else ()
         fixed: Values = {"method": method, "mu": 0.0} if dropped else {"method": method}
         kept = {name: spec for name, spec in self.parameters.items() if name not in dropped}
-        start = [{k: v for k, v in config.items() if k not in dropped} for config in self.start]
+        start = [self.first() | self.baseline] if dropped and self.baseline else self.start
+        start = [{k: v for k, v in config.items() if k not in dropped} for config in start]
         space = Space(kept | Space.of(fixed).parameters)
-        return Space(space.parameters, [space.complete(c | fixed) for c in start])
+        return Space(space.parameters, [space.complete(c | fixed) for c in start], self.baseline)
 
     def first(self) -> Values:
         """The best guess: the first starting configuration, or else the defaults, within bounds."""
@@ -130,6 +133,9 @@ def load(name: str, trials_have_exits: bool) -> tuple[Space, Space]:
         if not document.get("parameters"):
             raise InputError("there is no `parameters` section")
         trials = _space(document["parameters"], document.get("start"))
+        with naming("source_only"):
+            baseline = _space({}, [document.get("source_only") or {}]).start[0]
+        trials = replace(trials, baseline=baseline)
         exits = _space(document.get("exits") or {}, document.get("exit_start"))
         for key in [*exits.parameters, *(key for config in exits.start for key in config)]:
             if key not in EXIT_KEYS:
@@ -140,7 +146,9 @@ def load(name: str, trials_have_exits: bool) -> tuple[Space, Space]:
         {} if trials_have_exits else {k: v for k, v in trials.parameters.items() if k in EXIT_KEYS}
     )
     if moved:
-        trials = Space({k: v for k, v in trials.parameters.items() if k not in moved}, trials.start)
+        trials = replace(
+            trials, parameters={k: v for k, v in trials.parameters.items() if k not in moved}
+        )
         exits = Space(exits.parameters | {k: spec | {"when": {}} for k, spec in moved.items()})
     return trials, exits
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from abas import cache, hardware
+from abas.adaptation.assumptions import Assumptions
 from abas.cluster import resources
 from abas.cluster.local import LocalPool
 from abas.data.packs import Shelf
@@ -72,7 +73,7 @@ def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
     preparation = Preparation(
         small, replace(target, ids=ids), layout, LocalPool(), on_gpu, lambda *_: None
     )
-    task = preparation.task(settings, weights, plan.pretrained)
+    task = preparation.task(settings, weights, plan.pretrained, Assumptions.of({}))
     loop = trial.loop_for(task, Job(1, 1, Space(**plan.space).first(), "start"))
     steps = 100 if settings.finetune == "none" else 1
     loop.train_to(1)

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abas.adaptation import guide
+from abas.adaptation.assumptions import Assumptions
+from abas.adaptation.guide import Domains
 from abas.data.augment import Views
 from abas.data.domains import Advance, Domain, Source, batches
 from abas.data.packs import PACK_ROWS, Column, Shelf, Table
@@ -56,11 +57,15 @@ class Preparation:
     advance: Advance
     deadline: float = math.inf
 
-    def task(self, settings: Settings, weights: str, pretrained: bool) -> Task:
+    def task(
+        self, settings: Settings, weights: str, pretrained: bool, assumptions: Assumptions
+    ) -> Task:
         tables = self.features(settings, weights, pretrained)
         pixels = {"source": self.source.pixels.table(self.source.ids)}
         pixels["target"] = self.target.pixels.table(self.target.ids)
-        guided = self._guide(FixedFeatures(tables if pretrained else pixels), pretrained)
+        guided = self._guide(
+            FixedFeatures(tables if pretrained else pixels), pretrained, assumptions
+        )
         tables = pixels if settings.finetune == "all" else tables
         classes, labels = len(self.source.classes), self.source.labels
         return Task(settings, classes, self.layout, weights, pretrained, tables, labels, guided)
@@ -71,13 +76,18 @@ class Preparation:
         wanted: dict[str, tuple[Domain, int]] = {f"source{v}": (self.source, v) for v in views[:1]}
         wanted |= {f"target{view}": (self.target, view) for view in views}
         shelves, orders = {}, []
-        for name, (domain, view) in wanted.items():
+        for view in views:
             made = recipe(settings, self.layout, weights, view)
-            shelves[name] = Shelf(made.shelf(self.on_gpu), domain.ids)
-            for ids in batches(shelves[name].missing(), PACK_ROWS):
-                pixels = domain.pixels.table(ids)
-                work = partial(frozen.compute, made, list(ids), pixels)
-                orders.append(Order(f"{name} {ids[0]}", work, [weights, *pixels.packs]))
+            domains = [domain for domain, seen in wanted.values() if seen == view]
+            shelf = Shelf(made.shelf(self.on_gpu), (i for domain in domains for i in domain.ids))
+            shelves[f"view{view}"], missing = shelf, set(shelf.missing())
+            for domain in domains:  # an image that is in both goes through once
+                own = sorted(missing.intersection(domain.ids))
+                missing.difference_update(own)
+                for ids in batches(own, PACK_ROWS):
+                    pixels = domain.pixels.table(ids)
+                    work = partial(frozen.compute, made, list(ids), pixels)
+                    orders.append(Order(f"view{view} {ids[0]}", work, [weights, *pixels.packs]))
         total, done = len(orders), 0
         while done < total:
             self.advance(done, total)
@@ -86,14 +96,16 @@ class Preparation:
             while orders and self.pool.free():
                 self.pool.submit(orders.pop())
             for delivery in self.pool.wait(0.25):
-                if shelf := shelves.get(delivery.key.split()[0]):
+                if filled := shelves.get(delivery.key.split()[0]):
                     if delivery.error:
                         raise RunError(f"the backbone could not run: {delivery.error}")
-                    shelf.add(delivery.value)
+                    filled.add(delivery.value)
                     done += 1
-        return {name: shelves[name].table(domain.ids) for name, (domain, _) in wanted.items()}
+        return {name: shelves[f"view{view}"].table(of.ids) for name, (of, view) in wanted.items()}
 
-    def _guide(self, fixed: "FixedFeatures", pretrained: bool) -> dict[str, Tensor]:
+    def _guide(
+        self, fixed: "FixedFeatures", pretrained: bool, assumptions: Assumptions
+    ) -> dict[str, Tensor]:
         labels, classes = np.array(self.source.labels), len(self.source.classes)
         top = self.layout.top
         high, low = (f"tap{top}", f"tap{3 * top // 4}") if pretrained else ("pixels", "pixels")
@@ -102,8 +114,9 @@ class Preparation:
         first, *others = map(np.array, batches(range(len(self.target.ids)), GUIDED))
         known, texture = fixed.of("target", high, first), fixed.of("target", low, first)
         source = fixed.of("source", high, rows)
-        made = guide.make(source, torch.from_numpy(labels[rows]), known, texture, classes)
-        neighbours = [made.nearest(known, fixed.of("target", high, part)) for part in others]
+        domains = Domains(source, torch.from_numpy(labels[rows]), known, texture)
+        made = domains.guide(assumptions)
+        neighbours = [domains.nearest(fixed.of("target", high, part)) for part in others]
 
         def extended(p: Tensor) -> list[Tensor]:
             around = (F.embedding_bag(near, p, mode="mean") for near in neighbours)
@@ -111,13 +124,11 @@ class Preparation:
             return [torch.cat(column) for column in zip(*tops, strict=True)]
 
         beliefs, likeliest = extended(made.refined)
-        return {
+        return domains.alignment() | {
             "classes": likeliest,
             "beliefs": beliefs,
             "label": likeliest[:, 0].clone(),
             "confidence": beliefs[:, 0].clone(),
-            "linear": made.linear.argmax(1),
-            "smoothed": made.smoothed.argmax(1),
             "neighbours": torch.cat([made.neighbours, *neighbours]),
             "affinity": torch.cat(
                 [made.affinity, *(torch.ones(near.shape) for near in neighbours)]

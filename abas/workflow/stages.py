@@ -7,6 +7,7 @@ from functools import cache as memoised
 from functools import partial
 
 from abas import cache
+from abas.adaptation.assumptions import Assumptions
 from abas.config import Config
 from abas.deploy.stored import winner_backbone
 from abas.ems import snapshots
@@ -76,7 +77,8 @@ class Stages:
         """Returns whether everything was done within the time limit."""
         teaches = self.settings.teaches_exits
         try:
-            task = self.preparation.task(self.settings, self.weights, self.run.plan.pretrained)
+            pretrained, assumed = self.run.plan.pretrained, Assumptions.of(self.score.guide)
+            task = self.preparation.task(self.settings, self.weights, pretrained, assumed)
             left = self.deadline - time.monotonic()
             finished = self._branches(task, time.monotonic() + left * (1 - EXITS_SHARE * teaches))
             winner = self.run.history.winner

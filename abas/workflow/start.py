@@ -8,13 +8,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from abas import cache, hardware
+from abas.adaptation.assumptions import Assumptions
 from abas.cluster import runtime
 from abas.cluster.local import LocalPool
 from abas.data.augment import Views
 from abas.ems import scores
 from abas.ems.signals import SIGNALS
 from abas.errors import InputError, unknown
-from abas.files import replacing
+from abas.files import naming, replacing
 from abas.models import catalogue
 from abas.progress import Progress
 from abas.records import Pool
@@ -39,10 +40,12 @@ def plan(
             f"{settings.backbone} has random weights: add --finetune all, or --weights"
         )
     score = scores.load(
-        settings.score or ("ems" if settings.finetune == "none" else "ems_unguided")
+        settings.score or ("ems" if settings.finetune == "none" else "ems_finetune")
     )
     for name in score.weights.keys() - SIGNALS.keys():
         raise unknown(f"signal in {settings.score}:", name, SIGNALS)
+    with naming(settings.score):  # the run keeps the constants, whatever a later release has
+        score = replace(score, guide=asdict(Assumptions.of(score.guide)))
     trials, exits = _spaces(request, single, pretrained)
     size = settings.image_size or catalogue.default_size(settings.backbone)
     digest, layout = catalogue.cached(settings.backbone, size, settings.weights)
