@@ -1,7 +1,6 @@
 """Time the commands as users run them."""
 
 import csv
-import json
 import os
 import random
 import shutil
@@ -11,7 +10,6 @@ from pathlib import Path
 from abas.data.listing import list_labelled
 from benchmarks import processes
 from benchmarks.processes import Usage
-from benchmarks.speed import synthetic
 from benchmarks.tasks import Bench, arguments, as_flags, show
 
 
@@ -56,33 +54,8 @@ def demo(bench: Bench, root: Path) -> None:
     print(usage.output)
 
 
-def large(bench: Bench, root: Path) -> None:
-    """345 classes and some 12-megapixel files, on a backbone so small that overheads show."""
-    for images in (10_000, 40_000):
-        here = root / str(images)
-        source, target = (
-            synthetic(here / name, images // 2 + i, 96, 345)
-            for i, name in enumerate(("source", "target"))
-        )
-        synthetic(target / "large", images // 2000, 3464)
-        settings = {
-            "backbone": "resnet18.a1_in1k",
-            "image_size": 32,
-            "trials": 3,
-            "exit_trials": 1,
-            "steps": 150,
-        }
-        flags = as_flags(settings | {"source": source, "target": target, "out": here / "run"})
-        abas = partial(processes.abas, env=os.environ | {"ABAS_CACHE": str(here / "cache")})
-        usages = {f"search, {images:,} images": abas("search", *flags)}
-        usages["predict"] = abas("predict", here / "run", target, "--out", here / "p.csv")
-        usages["status"] = abas("status", here / "run", "--json")
-        assert json.loads(usages["status"].output)["state"] == "finished"
-        report(usages)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (office, demo, large)}
+    parts = {part.__name__: part for part in (office, demo)}
     bench, options = arguments(__doc__, parts={"nargs": "+", "choices": parts, "default": [*parts]})
     for name in options.parts:
         shutil.rmtree(root := bench.out / "commands" / name, ignore_errors=True)

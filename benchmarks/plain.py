@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -99,8 +100,8 @@ def finetuning(config: Config, source: Path, target: Path) -> Callable[[], None]
     return stepper(features, nn.Linear(config.bottleneck, 31).to(DEVICE), config, *loaders)
 
 
-def library(config: Config, source: Path, target: Path) -> Callable[[], None]:
-    """One DANN step in pytorch-adapt."""
+def pytorch_adapt(config: Config, source: Path, target: Path) -> Callable[[], None]:
+    """One DANN step."""
     from pytorch_adapt.hooks import DANNHook
 
     models = {
@@ -124,6 +125,38 @@ def library(config: Config, source: Path, target: Path) -> Callable[[], None]:
         hook(models | domains | {"src_imgs": images, "src_labels": labels, "target_imgs": others})
 
     return step
+
+
+def skada(config: Config, source: Path, target: Path) -> Callable[[], None]:
+    """One DANN step. skada takes arrays, so its images are decoded before the clock starts."""
+    from skada.deep import DANN
+
+    class Network(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.features = nn.Sequential(backbone("resnet50"), nn.Linear(2048, config.bottleneck))
+            self.head = nn.Linear(config.bottleneck, 31)
+
+        def forward(self, images: Tensor, sample_weight: None = None) -> Tensor:
+            return self.head(self.features(images))
+
+    branch = BRANCHES["dann"](config, config.bottleneck, 31).network
+    branch.extend([nn.Sigmoid(), nn.Flatten(0)])
+    options = {"batch_size": 36, "max_epochs": 1, "train_split": None, "verbose": 0, "lr": 1e-3}
+    network = DANN(Network(), "features", domain_classifier=branch, device=DEVICE, **options)
+    batches = [next(forever(ImageFolder(folder, TRAIN), 36)) for folder in (source, target)]
+    images, labels = (torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True))
+    domains = torch.tensor([1, -2]).repeat_interleave(36).numpy()
+    return lambda: network.partial_fit(images, labels, sample_domain=domains)
+
+
+def inference(name: str, folder: Path) -> Callable[[], Tensor]:
+    return partial(infer, backbone(name), folder)
+
+
+def metrics(sources: int, targets: int) -> Callable[[], None]:
+    shapes = (sources, 512), (targets, 512), (targets, 31)
+    return partial(cluster_metrics, *map(torch.randn, shapes))
 
 
 def cached_trial(

@@ -2,6 +2,7 @@
 
 It needs torch, torchvision, timm, filelock and tabulate: no Ray, no search library, no network.
 Weights are random, which does not change the time. Without --data, so are the images.
+Each baseline runs in a new process, with PyTorch's default threads and allocator.
 """
 
 import argparse
@@ -9,8 +10,6 @@ import math
 import os
 import shutil
 import tempfile
-import time
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.util import find_spec
@@ -19,51 +18,42 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from tabulate import tabulate
 
 from abas import cache, hardware, memory
+from abas.adaptation.assumptions import Assumptions
 from abas.cluster.local import LocalPool
 from abas.config import Config
+from abas.data import domains
 from abas.data.augment import Views
 from abas.data.listing import list_images
 from abas.deploy.classifier import Blueprint, Classifier
 from abas.deploy.predict import Predictor
 from abas.ems import scores
 from abas.models import catalogue
+from abas.models.backbone import Layout
 from abas.models.exits import Exits
 from abas.models.thresholds import HeldOut
 from abas.progress import Progress
-from abas.records import Job
+from abas.records import Job, Pool
 from abas.settings import PRESETS, Settings
 from abas.training import observe, trial
 from abas.training.task import Task
 from abas.workflow.inputs import Inputs
 from abas.workflow.prepare import Preparation
 from benchmarks import plain
+from benchmarks.synthetic import synthetic
+from benchmarks.timing import ON_GPU, Workers, alone, timed
 
-ON_GPU = hardware.device().type == "cuda"
+STEPS = 20 if ON_GPU else 3
 DINO = Settings().backbone
 PAPER = Config(method="alda", depth=3, width=1024, bottleneck=512, head="plain", lr=0.001, mu=1)
-Row = tuple[str, float, float, float]
+Row = tuple[str, float, float, float, float | None]
 
 
-def timed(work: Callable[[], object], repeats: int = 1, warm: bool = True) -> float:
-    def clock() -> float:
-        if ON_GPU:
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    for _ in range(warm * (3 if ON_GPU else 1)):
-        work()
-    started = clock()
-    for _ in range(repeats):
-        work()
-    return (clock() - started) / repeats
-
-
-def row(name: str, baseline: float, ours: float) -> Row:
-    return name, baseline, ours, baseline / ours
+def row(name: str, baseline: float, ours: float, tuned: float | None = None) -> Row:
+    """`tuned` is the baseline's time in this process, under abas's allocator settings."""
+    return name, baseline, ours, baseline / ours, tuned and tuned / ours
 
 
 def prepared(source: Path, target: Path, **settings: Any) -> Task:
@@ -73,77 +63,60 @@ def prepared(source: Path, target: Path, **settings: Any) -> Task:
     preparation = Preparation(
         inputs.source, inputs.target, layout, LocalPool(), ON_GPU, lambda *_: None
     )
-    return preparation.task(made, catalogue.cache_name(digest), pretrained=made.finetune == "none")
+    pretrained = made.finetune == "none"
+    return preparation.task(made, catalogue.cache_name(digest), pretrained, Assumptions.of({}))
 
 
 def finetuning(source: Path, target: Path, sample: Path) -> list[Row]:
     """Seconds a step, with a hundredth of the evaluation that follows every 100 steps."""
-    task, repeats = prepared(source, target, **PRESETS["paper"]), 20 if ON_GPU else 2
-    images, sampled = len(task.labels) + task.targets, len(list_images(sample))
+    task, sampled = prepared(source, target, **PRESETS["paper"]), len(list_images(sample))
+    sources, probed = len(task.labels), task.targets + len(task.source_split[1])
 
     def ours(config: Config, **settings: Any) -> tuple[float, float]:
         changed = replace(task, settings=replace(task.settings, **settings))
         loop = trial.loop_for(changed, Job(1, 1, asdict(config), "start"))
-        step = timed(lambda: loop.train_to(loop.step + 1), repeats)
-        probed = min(task.targets, task.settings.probe) + len(task.source_split[1])
-        look = timed(partial(observe.run, loop, "target", np.arange(sampled))) * probed / sampled
+        step = timed(lambda: loop.train_to(loop.step + 1), STEPS, warm=3)
+        look = timed(partial(observe.run, loop, "target", np.arange(128))) * probed / 128
         return step, look / 100
 
-    look = (
-        timed(partial(plain.infer, plain.backbone("resnet50"), sample), warm=ON_GPU)
-        * images
-        / sampled
-    )
-    metrics = timed(
-        partial(
-            plain.cluster_metrics,
-            torch.randn(len(task.labels), 512),
-            torch.randn(task.targets, 512),
-            torch.randn(task.targets, 31),
-        )
-    )
-    baseline = timed(plain.finetuning(PAPER, source, target), repeats) + (look + metrics) / 100
-    one = ours(PAPER)
-    rows = [row("ResNet-50, ALDA, a step", baseline, sum(one))]
-    rows.append(row("the same, abas in fp32", baseline, sum(ours(PAPER, precision="fp32"))))
-    if find_spec("pytorch_adapt"):
-        dann = replace(PAPER, method="dann")
-        rows.append(
-            row(
-                "DANN, against pytorch-adapt",
-                timed(plain.library(dann, source, target), repeats),
-                ours(dann)[0],
-            )
-        )
-    return [*rows, row("five exits (left) against one", sum(ours(PAPER, exits=5)), sum(one))]
+    look = alone(plain.inference, "resnet50", sample, warm=ON_GPU) / sampled
+    look = (look * (sources + task.targets) + alone(plain.metrics, sources, task.targets)) / 100
+    step = partial(alone, repeats=STEPS, warm=2)
+    baseline, one = step(plain.finetuning, PAPER, source, target) + look, sum(ours(PAPER))
+    five, dann = sum(ours(PAPER, exits=5)), replace(PAPER, method="dann")
+    tuned = timed(plain.finetuning(PAPER, source, target), STEPS, warm=2) + look
+    rows = [
+        row("ResNet-50, ALDA, a step", baseline, one, tuned),
+        row("the same, abas in fp32", baseline, sum(ours(PAPER, precision="fp32")), tuned),
+        row("five exits (left) against one", five, one),
+    ]
+    libraries = [make for make in (plain.pytorch_adapt, plain.skada) if find_spec(make.__name__)]
+    own = ours(dann)[0]
+    return rows + [
+        row(f"DANN, against {make.__name__}", step(make, dann, source, target), own)
+        for make in libraries
+    ]
 
 
 def cached(source: Path, target: Path, _: Path) -> list[Row]:
-    """Seconds a trial, on one thread as in a worker. Tiny images give features as wide as any."""
+    """Seconds a trial. Tiny images give features as wide as any."""
     task, config = prepared(source, target, image_size=14), Config(method="mdd")
     settings, key = task.settings, f"tap{task.layout.top}"
     x, y = (
         task.column(name, key)[np.arange(n)].float().cpu()
         for name, n in (("source0", len(task.labels)), ("target0", task.targets))
     )
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    data = config, x, torch.tensor(task.labels), y, settings.steps, settings.snapshot_every
+    baseline = partial(alone, partial, plain.cached_trial, *data, repeats=4)
     job = Job(1, settings.steps, asdict(config), "start")
-    ours = timed(partial(trial.run, task.store(), scores.load("ems"), job, {}, math.inf), 2)
-    baseline = timed(
-        partial(
-            plain.cached_trial,
-            config,
-            x,
-            torch.tensor(task.labels),
-            y,
-            settings.steps,
-            settings.snapshot_every,
-        ),
-        2,
-    )
-    torch.set_num_threads(threads)
-    return [row("a trial on cached features", baseline, ours)]
+    work = partial(trial.run, task.store(), scores.load("ems"), job, {}, math.inf)
+    with Workers() as pool:
+        together = timed(partial(pool.finish, [work] * 4 * pool.size)) / (4 * pool.size)
+        single = timed(partial(pool.finish, [work]), 4)
+    return [
+        row("a trial on cached features, the whole machine", baseline(), together),
+        row("the same, one thread each", baseline(threads=1), single),
+    ]
 
 
 def inference(_: Path, __: Path, sample: Path) -> list[Row]:
@@ -152,44 +125,33 @@ def inference(_: Path, __: Path, sample: Path) -> list[Row]:
     a = torch.randn(2048, 2048, device=hardware.device(), dtype=hardware.dtype("auto"))
     peak = 2048**3 / timed(lambda: a @ a, 10)
     for name in ("resnet50", DINO):
-        baseline = timed(partial(plain.infer, plain.backbone(name), sample), warm=ON_GPU)
+        baseline = alone(plain.inference, name, sample, warm=ON_GPU)
+        tuned = timed(plain.inference(name, sample), warm=ON_GPU)
         backbone = catalogue.create(name, 224, "none")
         layout = backbone.measure(224)
         weights = {f"exits.{k}": x for k, x in Exits(layout, Config(), 5, 31).state_dict().items()}
         weights |= HeldOut.measure([], torch.zeros(5, 1, 31)).tensors()
         blueprint = Blueprint(name, 224, "gentle", 5, list(map(str, range(31))), {}, asdict(layout))
         predictor = Predictor(Classifier(blueprint, backbone, weights))
-        ours = timed(partial(predictor.predict, entries, predictor.model.thresholds()))
-        share = sum(layout.block_macs) * len(entries) / ours / peak
-        rows.append(
-            row(f"predict, {name} ({share:.0%} of the matrix-product rate)", baseline, ours)
-        )
-
-        settings = Settings(backbone=name, finetune="all").completed(224, 0)
+        predict = partial(predictor.predict, entries, predictor.model.thresholds())
         stored = catalogue.cache_name(catalogue.cached(name, 224, "none")[0])
-
-        def frozen_pass(
-            settings: Settings = settings, layout: Any = layout, stored: str = stored
-        ) -> None:
-            for kind in ("pixels", "features"):
-                shutil.rmtree(cache.path(kind), ignore_errors=True)
-            inputs = Inputs.read(sample, sample, Views(224, "gentle"), Progress())
-            one = replace(inputs.target, ids=inputs.target.ids[:1])  # the sample counts once
-            Preparation(inputs.source, one, layout, LocalPool(), ON_GPU, lambda *_: None).features(
-                settings, stored, True
-            )
-
-        rows.append(row(f"frozen pass, {name}", baseline, timed(frozen_pass)))
+        with Workers() as pool:
+            frozen_pass = partial(frozen, name, stored, layout, pool, sample)
+            for kind, work in (("predict", predict), ("frozen pass", frozen_pass)):
+                ours = timed(work)
+                share = sum(layout.block_macs) * len(entries) / ours / peak
+                title = f"{kind}, {name} ({share:.0%} of the matrix-product rate)"
+                rows.append(row(title, baseline, ours, tuned))
     return rows
 
 
-def synthetic(folder: Path, count: int, side: int, classes: int = 31) -> Path:
-    rng = np.random.default_rng(count)
-    for number in range(count):
-        (folder / str(number % classes)).mkdir(parents=True, exist_ok=True)
-        image = Image.fromarray(rng.integers(0, 256, (24, 24, 3), np.uint8)).resize((side, side))
-        image.save(folder / str(number % classes) / f"{number}.jpg")
-    return folder
+def frozen(name: str, weights: str, layout: Layout, pool: Pool, sample: Path) -> None:
+    """One view of the sample, from a cold cache."""
+    for kind in ("pixels", "features"):
+        shutil.rmtree(cache.path(kind), ignore_errors=True)
+    images = domains.read_source(sample, 224, lambda *_: None)
+    preparation = Preparation(images, images, layout, pool, ON_GPU, lambda *_: None)
+    preparation.features(Settings(backbone=name, finetune="all").completed(224, 0), weights, True)
 
 
 def main() -> None:
@@ -207,15 +169,16 @@ def main() -> None:
         else:
             source, target = synthetic(root / "s", 2817, 300), synthetic(root / "t", 795, 500)
         entries = list_images(target)
-        for entry in entries if ON_GPU else entries[::6][:128]:
+        for entry in entries if ON_GPU else entries[::3][:256]:
             (root / "sample" / entry.name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(entry.path, root / "sample" / entry.name)
-        memory.keep_freed_blocks()  # the baselines gain from this too
+        memory.keep_freed_blocks()  # as the command line does
         print(f"{hardware.device()}, {torch.get_num_threads()} threads, {hardware.dtype('auto')}")
         rows = [
             row for name in options.parts for row in parts[name](source, target, root / "sample")
         ]
-    print(tabulate(rows, ["work", "baseline (s)", "abas (s)", "ratio"], "github", floatfmt=".3g"))
+    headers = ["work", "baseline (s)", "abas (s)", "ratio", "ratio with the same allocator"]
+    print(tabulate(rows, headers, "github", floatfmt=".3g"))
 
 
 if __name__ == "__main__":
