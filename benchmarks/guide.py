@@ -1,12 +1,15 @@
 """Tune the guide's constants on one data set, and measure them on the other.
 
-With --ship, also write the built-in ones, which lie midway between the two tunings.
+With --ship, also write the built-in ones. Those for uneven targets lie midway between the two
+tunings. Those for even targets are tuned on both data sets at once, whole targets included.
 """
 
 import itertools
 import json
+from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +19,11 @@ from torch import Tensor
 
 from abas.adaptation import assumptions
 from abas.adaptation.assumptions import Assumption, Assumptions
-from abas.adaptation.guide import Domains, evenness
+from abas.adaptation.guide import OWN_SHARES, Domains, evenness
 from abas.files import write_json
 from abas.models import catalogue
 from abas.workflow.prepare import FixedFeatures
-from benchmarks.tasks import DOMAINS, Bench, Case, arguments, kept, on_all_cores, show
+from benchmarks.tasks import DOMAINS, Bench, Case, arguments, cases, kept, on_all_cores, show
 
 DATASETS = ("office31", "pacs")
 ASSUMED = {"even": ("even",), "uneven": ("tail", "tail", "half", "half", "mild")}
@@ -31,9 +34,11 @@ Draw = tuple[Domains, Tensor]
 
 
 @cache
-def features(bench: Bench, dataset: str, name: str) -> tuple[dict[str, Tensor], Tensor]:
+def features(
+    bench: Bench, dataset: str, name: str, backbone: str = "dinov2"
+) -> tuple[dict[str, Tensor], Tensor]:
     """A domain's features at two depths, in each of its two roles, and its labels."""
-    preparation, plan = bench.preparation(Case(dataset, name, name))
+    preparation, plan = bench.preparation(Case(dataset, name, name, backbone=backbone))
     fixed = FixedFeatures(
         preparation.features(plan.settings, catalogue.cache_name(plan.backbone_digest), True)
     )
@@ -59,6 +64,13 @@ def draw(bench: Bench, dataset: str, condition: str, seed: int) -> Draw:
     return Domains(*tensors, target["texture"][rows], dimensions=256), truth[rows]
 
 
+def whole(bench: Bench, case: Case) -> Draw:
+    (source, labels), (target, truth) = (
+        features(bench, case.dataset, name, case.backbone) for name in (case.source, case.target)
+    )
+    return Domains(source["source0"], labels, target["target0"], target["texture"], 256), truth
+
+
 @cache
 def draws(bench: Bench, dataset: str, kind: str) -> list[Draw]:
     conditions = TARGETS[kind]
@@ -78,23 +90,42 @@ def middle(members: list[dict[str, float]]) -> Assumption:
     return Assumption(**{name: float(f"{mean:.2g}") for name, mean in means.items()})
 
 
-def tune_one(bench: Bench, dataset: str, kind: str) -> Assumption:
-    def objective(trial: optuna.Trial) -> float:
-        assumed = Assumption(
-            **{name: trial.suggest_float(name, *b, log=b[0] > 0) for name, b in BOUNDS.items()}
-        )
-        tasks = enumerate(draws(bench, dataset, kind))
-        return np.mean([accuracy(d.refined(assumed, d.graphs[i % 2]), y) for i, (d, y) in tasks])
+def best(file: Path, worth: Callable[[Assumption], float]) -> Assumption:
+    """The middle of the best constants that Optuna finds. They are kept in `file`."""
 
-    file = bench.out / "guide" / f"{dataset}-{kind}.json"
+    def objective(trial: optuna.Trial) -> float:
+        values = {name: trial.suggest_float(name, *b, log=b[0] > 0) for name, b in BOUNDS.items()}
+        return worth(Assumption(**values))
+
     if not file.exists():
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.TPESampler(seed=0)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.optimize(objective, EVALUATIONS)
-        best = sorted(study.trials, key=lambda trial: -trial.value)[:AVERAGED]
-        write_json(file, asdict(middle([trial.params for trial in best])))
+        leaders = sorted(study.trials, key=lambda trial: -trial.value)[:AVERAGED]
+        write_json(file, asdict(middle([trial.params for trial in leaders])))
     return Assumption.of(json.loads(file.read_text()))
+
+
+def tune_one(bench: Bench, dataset: str, kind: str) -> Assumption:
+    def worth(assumed: Assumption) -> float:
+        tasks = enumerate(draws(bench, dataset, kind))
+        return np.mean([accuracy(d.refined(assumed, d.graphs[i % 2]), y) for i, (d, y) in tasks])
+
+    return best(bench.out / "guide" / f"{dataset}-{kind}.json", worth)
+
+
+def tune_even_on_both(bench: Bench) -> Assumption:
+    standard = [case for dataset in DATASETS for case in cases(dataset, ["whole"])]
+    standard += cases("office31", ["whole"], backbone="resnet50")
+    tasks = [whole(bench, case) for case in standard]
+    tasks += [draw(bench, dataset, "even", seed) for dataset in DATASETS for seed in range(6)]
+
+    def worth(assumed: Assumption) -> float:
+        pair = [assumed.smoothing(share) for share in OWN_SHARES]
+        return np.mean([accuracy(sum(map(d.refined, pair, d.graphs)), y) for d, y in tasks])
+
+    return best(bench.out / "guide" / "both-even.json", worth)
 
 
 def tune(bench: Bench, dataset: str) -> Assumptions:
@@ -135,7 +166,7 @@ def main() -> None:
     bench, options = arguments(__doc__, ship={"action": "store_true"})
     tuned = list(on_all_cores(partial(tune, bench), DATASETS))
     if options.ship:
-        even, uneven = (middle([asdict(getattr(t, kind)) for t in tuned]) for kind in ASSUMED)
+        even, uneven = tune_even_on_both(bench), middle([asdict(t.uneven) for t in tuned])
         start = round(float(np.mean([t.even_from for t in tuned])), 2)
         write_json(assumptions.BUILT_IN, asdict(Assumptions(even, uneven, start)))
     rows = itertools.chain(*on_all_cores(partial(measure, bench), DATASETS))

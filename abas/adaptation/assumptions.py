@@ -1,7 +1,7 @@
 """The guide's constants. `python -m benchmarks.guide --ship` tunes the built-in ones."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,10 @@ class Assumption(Checked):
     lonely: float = option(0.3, "Share of the images that have no close neighbour.", 0, 0.6)
     reach: float = option(0.1, "How slowly more distant neighbours fade.", 0.03, 0.3)
     one_sided: float = option(0.03, "Weight of a neighbour that is not mutual.", 0.003, 0.3)
+
+    def smoothing(self, share: float) -> "Assumption":
+        """With an image's own belief counting only `share` as much, within its bounds."""
+        return replace(self, own=max(self.own * share, self.spec("own").metadata["range"][0]))
 
 
 @dataclass(frozen=True)

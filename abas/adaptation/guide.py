@@ -9,7 +9,7 @@ Trials may train on it, and the score compares each trial with it. No trial can 
    class shares and once for uneven ones. How even step 2 looks sets the blend of the two.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import torch
@@ -86,7 +86,7 @@ class Domains:
         even = assumptions.blend(evenness(smoothed))
         parts = [(w, a) for w, a in ((even, assumptions.even), (1 - even, assumptions.uneven)) if w]
         runs = [
-            weight * self.refined(replace(assumed, own=max(assumed.own * share, 0.05)), graph)
+            weight * self.refined(assumed.smoothing(share), graph)
             for (weight, assumed), share, graph in product(parts, OWN_SHARES, self.graphs)
         ]
         affinity = torch.stack([w * _affinity(self.graphs[0], a) for w, a in parts]).sum(0)

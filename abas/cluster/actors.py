@@ -25,10 +25,12 @@ class Depot:
 
 
 class Worker:
-    def __init__(self, threads: int, depot: Any) -> None:
+    def __init__(self, threads: int, depot: Any, frozen: bool) -> None:
+        memory.keep_freed_blocks()
+        if frozen:
+            memory.keep_few_kernels()
         import torch
 
-        memory.keep_freed_blocks()
         torch.set_num_threads(threads)
         self._depot = depot
         self._present: set[str] = set()

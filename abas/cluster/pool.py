@@ -150,7 +150,7 @@ class RayPool:
         while len(self._slots) < wanted:
             worker = ray.remote(concurrency_groups={"health": 1})(Worker)  # type: ignore[call-overload]
             actor = worker.options(num_cpus=self._threads, num_gpus=self.gpus).remote(
-                self._threads, self._depot
+                self._threads, self._depot, self._settings.finetune == "none"
             )
             self._slots.append(_Slot(actor, actor.pulse.remote()))
         return deliveries
