@@ -142,12 +142,13 @@ def skada(config: Config, source: Path, target: Path) -> Callable[[], None]:
 
     branch = BRANCHES["dann"](config, config.bottleneck, 31).network
     branch.extend([nn.Sigmoid(), nn.Flatten(0)])
-    options = {"batch_size": 36, "max_epochs": 1, "train_split": None, "verbose": 0, "lr": 1e-3}
+    options = {"batch_size": 36, "max_epochs": 1, "train_split": None, "warm_start": True}
     network = DANN(Network(), "features", domain_classifier=branch, device=DEVICE, **options)
+    network.set_params(verbose=0, lr=1e-3)
     batches = [next(forever(ImageFolder(folder, TRAIN), 36)) for folder in (source, target)]
     images, labels = (torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True))
     domains = torch.tensor([1, -2]).repeat_interleave(36).numpy()
-    return lambda: network.partial_fit(images, labels, sample_domain=domains)
+    return lambda: network.fit(images, labels, sample_domain=domains)
 
 
 def inference(name: str, folder: Path) -> Callable[[], Tensor]:

@@ -45,7 +45,7 @@ from benchmarks import plain
 from benchmarks.synthetic import synthetic
 from benchmarks.timing import ON_GPU, Workers, alone, timed
 
-STEPS = 20 if ON_GPU else 3
+STEPS = 20 if ON_GPU else 2
 DINO = Settings().backbone
 PAPER = Config(method="alda", depth=3, width=1024, bottleneck=512, head="plain", lr=0.001, mu=1)
 Row = tuple[str, float, float, float, float | None]
