@@ -17,6 +17,7 @@ settings.load_profile("abas")
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
     os.environ |= {"ABAS_CACHE": str(tmp_path_factory.mktemp("cache")), "HF_HUB_OFFLINE": "1"}
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 

@@ -1,4 +1,4 @@
-"""Ray in network namespaces of the tests' own, from which nothing else can be reached."""
+"""Ray and ONNX Runtime in network namespaces, from which nothing else can be reached."""
 
 import json
 import os
@@ -16,6 +16,7 @@ import pytest
 from tests.helpers import ABAS, abas, flags, history, require, until
 
 HEAD = "10.99.0.1"
+ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def traced(log):
@@ -39,13 +40,23 @@ def addresses(log):
 
 def test_the_embedded_ray_binds_and_calls_loopback_only(toy, tmp_path):
     require("unshare", "--net", *traced(tmp_path / "log"), "ip", "link", "set", "lo", "up")
-    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     abas(
         "search",
         *flags(toy, tmp_path / "run", workers=2),
-        prefix=[*isolated, *traced(tmp_path / "log")],
+        prefix=[*ISOLATED, *traced(tmp_path / "log")],
     )
     assert "127.0.0.1" in addresses(tmp_path / "log") <= {"127.0.0.1", "::1"}
+
+
+def test_onnx_runtime_keeps_no_telemetry_in_an_export_or_its_script(finished, toy, tmp_path):
+    require(*ISOLATED, "true")
+    home, model = tmp_path / "home", tmp_path / "model"
+    home.mkdir()
+    bare = {"HOME": str(home)} | {key: os.environ[key] for key in ("PATH", "ABAS_CACHE")}
+    abas("export", finished.path, "--out", model, "--format=onnx", prefix=ISOLATED, env=bare)
+    script = [ABAS[0], model / "predict.py", toy.target / "bar" / "0.png"]
+    subprocess.run([*ISOLATED, *script], env=bare, check=True)
+    assert not list(home.rglob("*onnxruntime*"))
 
 
 @pytest.mark.parametrize("command", [["head"], ["join", "127.0.0.1:1"]])

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import os
 import warnings
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from abas.deploy.classifier import Classifier
 from abas.errors import InputError, RunError
 from abas.models.thresholds import log_odds
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its maker
 try:
     import onnx
     import onnxruntime

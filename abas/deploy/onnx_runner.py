@@ -5,10 +5,12 @@ It needs onnxruntime, numpy and Pillow, and prints one line of JSON for each ima
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 
 def main() -> None:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to its maker
     import numpy as np
     import onnxruntime
     from images import decode
