@@ -1,6 +1,7 @@
 """Proposals, as a function of the seed and the results so far."""
 
 from collections import defaultdict
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from abas.searching.space import Space, Values
 RANDOM_SHARE = 0.2
 REFIT_SHARE = 1 / 16
 """The model is fitted again when the results have grown by about this share."""
+Key = tuple[int, int]
+"""A budget, and the number of a configuration."""
 
 
 class Sampler:
@@ -17,7 +20,7 @@ class Sampler:
         self.space, self._seed, self._model = space, seed, model
         self._varying = space.varying()
         self._results: dict[int, dict[int, Result]] = defaultdict(dict)
-        self._fitted: tuple[list[int], Density] | None = None
+        self._fitted: tuple[list[Key], Density] | None = None
 
     @property
     def varies(self) -> bool:
@@ -37,19 +40,19 @@ class Sampler:
         if not self.varies:
             return self.space.complete({}), "start"
         rng = np.random.default_rng([self._seed, number])
-        seed, results = int(rng.integers(2**31)), self._evidence() if self._model else []
-        if len(results) < len(self._varying) + 2 or rng.random() < RANDOM_SHARE:
+        seed, known = int(rng.integers(2**31)), self._evidence() if self._model else []
+        if len(known) < len(self._varying) + 2 or rng.random() < RANDOM_SHARE:
             self._varying.seed(seed)
             return self.space.complete(dict(self._varying.sample_configuration())), "random"
-        known = list(map(id, results))  # results are kept for good, so their ids name them
         if not (self._fitted and self._fitted[0] == known):
+            results = [self._results[budget][tried] for budget, tried in known]
             self._fitted = known, Density(self._varying, results, self._seed)
         return self.space.complete(dict(self._fitted[1].propose(rng))), "model"
 
-    def _evidence(self) -> list[Result]:
+    def _evidence(self) -> list[Key]:
         """The largest budget with enough results. Until there is one, each trial's latest."""
-        ascending = [self._results[budget] for budget in sorted(self._results)]
-        enough = [results for results in ascending if len(results) >= 2 * len(self._varying) + 2]
-        chosen = enough[-1] if enough else {k: v for part in ascending for k, v in part.items()}
-        step = 2 ** int(len(chosen) * REFIT_SHARE / 2).bit_length()
-        return list(chosen.values())[: len(chosen) // step * step]
+        budgets = sorted(self._results)
+        enough = [b for b in budgets if len(self._results[b]) >= 2 * len(self._varying) + 2]
+        latest = {n: budget for budget in enough[-1:] or budgets for n in self._results[budget]}
+        step = 2 ** int(len(latest) * REFIT_SHARE / 2).bit_length()
+        return [(budget, n) for n, budget in islice(latest.items(), len(latest) // step * step)]
