@@ -3,15 +3,19 @@
 import torch
 
 
+def on_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if on_gpu() else "cpu")
 
 
 def dtype(precision: str) -> torch.dtype:
     """bf16 only where the hardware accelerates it: emulated, it is slower than fp32."""
     if precision == "fp32":
         return torch.float32
-    if torch.cuda.is_available():
+    if on_gpu():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         capabilities = torch.cpu.get_capabilities()
@@ -21,4 +25,4 @@ def dtype(precision: str) -> torch.dtype:
 
 def batch_size(image_size: int) -> int:
     """The fastest batch for inference. On a CPU that is one whose activations fit the cache."""
-    return 128 if device().type == "cuda" else min(max(4 * 224**2 // image_size**2, 1), 128)
+    return 128 if on_gpu() else min(max(4 * 224**2 // image_size**2, 1), 128)

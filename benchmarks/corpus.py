@@ -1,5 +1,6 @@
 """Record random trials on the standard tasks, with every signal and prediction. It is resumable."""
 
+import itertools
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,11 +17,12 @@ SIZES = {"dinov2": (16, 450), "resnet50": (16, 450), "msdnet": (10, 450)}
 """Trials and steps."""
 SEED = 1000
 """Not a search's usual seed, whose random proposals would then repeat the portfolio."""
-
-
-def all_cases() -> list[Case]:
-    resnet = cases("office31", ["whole"], backbone="resnet50")
-    return standard() + resnet + cases("digits", ["whole", "tail"], backbone="msdnet")
+GROUPS = {
+    "Office-31 and PACS": standard(),
+    "emoji": cases("emoji"),
+    "Office-31, ResNet-50": cases("office31", ["whole"], backbone="resnet50"),
+    "digits, end to end": cases("digits", ["whole", "tail"], backbone="msdnet"),
+}
 
 
 def space_with(bench: Bench, case: Case, name: str, start: list[dict[str, Any]]) -> Path:
@@ -59,7 +61,6 @@ def record(bench: Bench, case: Case) -> str:
 
 if __name__ == "__main__":
     bench, _ = arguments(__doc__)
-    bench.domain("digits", "rendered")
-    list(on_all_cores(partial(guide.tune, bench), guide.DATASETS))
-    for name in on_all_cores(partial(record, bench), all_cases()):
+    guide.tune_all(bench)
+    for name in on_all_cores(partial(record, bench), itertools.chain(*GROUPS.values())):
         print(name, flush=True)

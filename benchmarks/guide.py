@@ -1,101 +1,68 @@
-"""Tune the guide's constants on one data set, and measure them on the other.
+"""Tune the guide's constants on two data sets, and measure them on the third.
 
-With --ship, also write the built-in ones. Those for uneven targets lie midway between the two
-tunings. Those for even targets are tuned on both data sets at once, whole targets included.
+With --ship, write the built-in ones: the middle of the three tunings.
 """
 
 import itertools
 import json
-from collections.abc import Callable
-from dataclasses import asdict, fields, replace
-from functools import cache, partial
-from pathlib import Path
-from typing import Any
+from dataclasses import Field, asdict, fields, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import optuna
 import torch
-from torch import Tensor
+from scipy.stats import gmean
 
 from abas.adaptation import assumptions
-from abas.adaptation.assumptions import Assumption, Assumptions
-from abas.adaptation.guide import OWN_SHARES, Domains, evenness
+from abas.adaptation.assumptions import Assumption, Assumptions, Blend
+from abas.adaptation.guide import Guide, Labeller
 from abas.files import write_json
-from abas.models import catalogue
-from abas.workflow.prepare import FixedFeatures
-from benchmarks.tasks import DOMAINS, Bench, Case, arguments, cases, kept, on_all_cores, show
+from benchmarks.draws import TARGETS, Draw, accuracy, draws
+from benchmarks.tasks import DRAWN, Bench, arguments, on_all_cores, show
 
-DATASETS = ("office31", "pacs")
-ASSUMED = {"even": ("even",), "uneven": ("tail", "tail", "half", "half", "mild")}
-TARGETS = ASSUMED | {"whole": ("whole",)}
-DRAWS, EVALUATIONS, AVERAGED = 60, 120, 12
-BOUNDS = {spec.name: spec.metadata["range"] for spec in fields(Assumption)}
-Draw = tuple[Domains, Tensor]
-
-
-@cache
-def features(
-    bench: Bench, dataset: str, name: str, backbone: str = "dinov2"
-) -> tuple[dict[str, Tensor], Tensor]:
-    """A domain's features at two depths, in each of its two roles, and its labels."""
-    preparation, plan = bench.preparation(Case(dataset, name, name, backbone=backbone))
-    fixed = FixedFeatures(
-        preparation.features(plan.settings, catalogue.cache_name(plan.backbone_digest), True)
-    )
-    rows, top = np.arange(len(preparation.source.ids)), preparation.layout.top
-    found = {"texture": fixed.of("target", f"tap{3 * top // 4}", rows)}
-    for role, depth in itertools.product(("source", "target"), (0, 1)):
-        found[f"{role}{depth}"] = fixed.of(role, f"tap{top - depth}", rows)
-    return found, torch.tensor(preparation.source.labels)
+DATASETS = ("office31", "pacs", "emoji")
+TUNED_ON = {"even": {"even": 18, "whole": 24}, "uneven": {"uneven": 42}}
+"""For each assumption, how many tasks of each kind a data set gives."""
+EVALUATIONS, AVERAGED, MEASURED = 130, 12, 60
+BLENDS = [Blend(start / 100, share / 10) for start in range(70, 92, 2) for share in range(7)]
+Constants = TypeVar("Constants", Assumption, Blend)
 
 
-def draw(bench: Bench, dataset: str, condition: str, seed: int) -> Draw:
-    """A task of random size. A third have weaker features, and a third at most eight classes."""
-    rng = np.random.default_rng([seed, *condition.encode()])
-    pair = list(itertools.permutations(DOMAINS[dataset], 2))[seed % 6]
-    (source, labels), (target, truth) = (features(bench, dataset, name) for name in pair)
-    names = torch.from_numpy(rng.permutation(int(labels.max()) + 1))
-    labels, truth = names[labels], names[truth]
-    classes, depth = 8 if rng.random() < 1 / 3 else len(names), int(rng.random() < 1 / 3)
-    rows = np.flatnonzero(truth < classes)
-    rows = rng.permutation(rows[kept(truth[rows].numpy(), condition, rng)])
-    rows, known = rows[: int(150 * 12 ** rng.random())], labels < classes
-    tensors = source[f"source{depth}"][known], labels[known], target[f"target{depth}"][rows]
-    return Domains(*tensors, target["texture"][rows], dimensions=256), truth[rows]
+def tasks(bench: Bench, without: str, assumption: str) -> list[Draw]:
+    others = [dataset for dataset in DATASETS if dataset != without]
+    wanted = itertools.product(others, TUNED_ON[assumption].items())
+    return [task for dataset, sort in wanted for task in draws(bench, dataset, *sort)]
 
 
-def whole(bench: Bench, case: Case) -> Draw:
-    (source, labels), (target, truth) = (
-        features(bench, case.dataset, name, case.backbone) for name in (case.source, case.target)
-    )
-    return Domains(source["source0"], labels, target["target0"], target["texture"], 256), truth
+def suggest(trial: optuna.Trial, spec: Field) -> float:
+    low, high = spec.metadata["range"]
+    of_type = trial.suggest_int if spec.type is int else trial.suggest_float
+    return of_type(spec.name, low, high, log=low > 0)
 
 
-@cache
-def draws(bench: Bench, dataset: str, kind: str) -> list[Draw]:
-    conditions = TARGETS[kind]
-    return [draw(bench, dataset, conditions[i // 6 % len(conditions)], i) for i in range(DRAWS)]
-
-
-def accuracy(p: Tensor, truth: Tensor) -> float:
-    return 100 * float((p.argmax(1) == truth).float().mean())
-
-
-def middle(members: list[dict[str, float]]) -> Assumption:
+def middle(members: list[Constants]) -> Constants:
     """The mean of each constant: geometric for those that are tuned on a logarithmic scale."""
-    columns = {name: np.array([member[name] for member in members]) for name in BOUNDS}
-    means = {
-        n: np.exp(np.log(x).mean()) if BOUNDS[n][0] > 0 else x.mean() for n, x in columns.items()
-    }
-    return Assumption(**{name: float(f"{mean:.2g}") for name, mean in means.items()})
+    means = {}
+    for spec in fields(members[0]):
+        values = [getattr(member, spec.name) for member in members]
+        mean = gmean(values) if spec.metadata["range"][0] > 0 else np.mean(values)
+        means[spec.name] = round(mean) if spec.type is int else float(f"{mean:.2g}")
+    return replace(members[0], **means)
 
 
-def best(file: Path, worth: Callable[[Assumption], float]) -> Assumption:
-    """The middle of the best constants that Optuna finds. They are kept in `file`."""
+def tune_one(bench: Bench, job: tuple[str, str]) -> Assumption:
+    """The middle of the best constants that Optuna finds for one assumption."""
+    file = bench.out / "guide" / "without-{}-{}.json".format(*job)
 
     def objective(trial: optuna.Trial) -> float:
-        values = {name: trial.suggest_float(name, *b, log=b[0] > 0) for name, b in BOUNDS.items()}
-        return worth(Assumption(**values))
+        assumed = Assumption(**{spec.name: suggest(trial, spec) for spec in fields(Assumption)})
+        return np.mean(
+            [
+                accuracy(Labeller(domains, assumed).refined(domains.graphs[i // 2 % 2]), truth)
+                for i, (domains, truth) in enumerate(tasks(bench, *job))
+            ]
+        )
 
     if not file.exists():
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -103,74 +70,55 @@ def best(file: Path, worth: Callable[[Assumption], float]) -> Assumption:
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.optimize(objective, EVALUATIONS)
         leaders = sorted(study.trials, key=lambda trial: -trial.value)[:AVERAGED]
-        write_json(file, asdict(middle([trial.params for trial in leaders])))
+        write_json(file, asdict(middle([Assumption(**trial.params) for trial in leaders])))
     return Assumption.of(json.loads(file.read_text()))
 
 
-def tune_one(bench: Bench, dataset: str, kind: str) -> Assumption:
-    def worth(assumed: Assumption) -> float:
-        tasks = enumerate(draws(bench, dataset, kind))
-        return np.mean([accuracy(d.refined(assumed, d.graphs[i % 2]), y) for i, (d, y) in tasks])
-
-    return best(bench.out / "guide" / f"{dataset}-{kind}.json", worth)
-
-
-def tune_even_on_both(bench: Bench) -> Assumption:
-    standard = [case for dataset in DATASETS for case in cases(dataset, ["whole"])]
-    standard += cases("office31", ["whole"], backbone="resnet50")
-    tasks = [whole(bench, case) for case in standard]
-    tasks += [draw(bench, dataset, "even", seed) for dataset in DATASETS for seed in range(6)]
-
-    def worth(assumed: Assumption) -> float:
-        pair = [assumed.smoothing(share) for share in OWN_SHARES]
-        return np.mean([accuracy(sum(map(d.refined, pair, d.graphs)), y) for d, y in tasks])
-
-    return best(bench.out / "guide" / "both-even.json", worth)
-
-
-def tune(bench: Bench, dataset: str) -> Assumptions:
-    """Each assumption on targets that meet it, then the point between them on all targets."""
-    file = bench.out / "guide" / f"{dataset}.json"
+def tune(bench: Bench, without: str) -> Assumptions:
+    """Each assumption on targets that meet it, then their blend on all targets."""
+    file = bench.out / "guide" / f"without-{without}.json"
     if not file.exists():
-        made = Assumptions(*(tune_one(bench, dataset, kind) for kind in ASSUMED), 0)
-        options = [replace(made, even_from=percent / 100) for percent in range(70, 92, 2)]
-        results = []
-        for domains, truth in (task for kind in TARGETS for task in draws(bench, dataset, kind)):
-            even, uneven = (domains.refined(a, domains.graphs[0]) for a in (made.even, made.uneven))
-            found = evenness(domains.smoothed(made.uneven))
-            results.append([accuracy(uneven.lerp(even, o.blend(found)), truth) for o in options])
-        write_json(file, asdict(options[np.mean(results, 0).argmax()]))
+        assumed, results = [tune_one(bench, (without, name)) for name in TUNED_ON], []
+        for domains, truth in (task for name in TUNED_ON for task in tasks(bench, without, name)):
+            even, uneven = (Guide(domains, Assumptions(one, one, Blend(1, 1))) for one in assumed)
+            evenness, row = uneven.cautious.evenness(), []
+            for blend in BLENDS:
+                ends = (g.first.lerp(g.beliefs, blend.second_opinion) for g in (uneven, even))
+                row.append(accuracy(torch.lerp(*ends, blend.even_share(evenness)), truth))
+            results.append(row)
+        write_json(file, Assumptions(*assumed, BLENDS[np.mean(results, 0).argmax()]).to_json())
     return Assumptions.of(json.loads(file.read_text()))
+
+
+def tune_all(bench: Bench) -> list[Assumptions]:
+    for dataset in DRAWN:  # before two processes both draw them
+        bench.folder(dataset)
+    list(on_all_cores(partial(tune_one, bench), itertools.product(DATASETS, TUNED_ON)))
+    return list(on_all_cores(partial(tune, bench), DATASETS))
 
 
 def held_out(bench: Bench, dataset: str) -> dict[str, Any]:
     """Constants that have not seen `dataset`. The built-in ones have not seen the digits."""
-    others = [other for other in DATASETS if other != dataset]
-    return asdict(tune(bench, others[0])) if dataset in DATASETS else {}
+    return tune(bench, dataset).to_json() if dataset in DATASETS else {}
 
 
-def measure(bench: Bench, dataset: str) -> list[tuple[object, ...]]:
-    rows = []
-    constants = Assumptions.of(held_out(bench, dataset)), tune(bench, dataset)
-    for kind in TARGETS:
-        results = []
-        for domains, truth in draws(bench, dataset, kind):
-            other, same = map(domains.guide, constants)
-            steps = other.linear, other.smoothed, other.refined, same.refined
-            results.append([accuracy(p, truth) for p in steps])
-        rows.append((f"{dataset}, {kind}", *np.mean(results, 0)))
-    return rows
+def measure(bench: Bench, job: tuple[str, str]) -> tuple[object, ...]:
+    constants, results = tune(bench, job[0]), []
+    for domains, truth in draws(bench, *job, MEASURED):
+        guide = Guide(domains, constants)
+        steps = guide.cautious.linear, guide.cautious.smoothed(), guide.first, guide.beliefs
+        results.append([accuracy(p, truth) for p in steps])
+    return ", ".join(job), *np.mean(results, 0)
 
 
 def main() -> None:
     bench, options = arguments(__doc__, ship={"action": "store_true"})
-    tuned = list(on_all_cores(partial(tune, bench), DATASETS))
+    tuned = tune_all(bench)
     if options.ship:
-        even, uneven = tune_even_on_both(bench), middle([asdict(t.uneven) for t in tuned])
-        start = round(float(np.mean([t.even_from for t in tuned])), 2)
-        write_json(assumptions.BUILT_IN, asdict(Assumptions(even, uneven, start)))
-    rows = itertools.chain(*on_all_cores(partial(measure, bench), DATASETS))
-    show(rows, "", "step 1", "step 2", "guide", "guide, tuned on this data set")
+        parts = (middle([getattr(t, spec.name) for t in tuned]) for spec in fields(Assumptions))
+        write_json(assumptions.BUILT_IN, Assumptions(*parts).to_json())
+    rows = on_all_cores(partial(measure, bench), itertools.product(DATASETS, TARGETS))
+    show(rows, "", "step 1", "step 2", "step 3", "with the second opinion")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Default searches on the standard tasks, with all that is fitted taken from the other data set.
+"""Default searches on the standard tasks, with all that is fitted taken from other data sets.
 
 Early exits are left out: on a frozen backbone they cannot change the top exit.
 """
@@ -17,6 +17,7 @@ GROUPS = {
     "Office-31, ResNet-50": cases("office31", ["whole"], backbone="resnet50"),
     **{f"{name}, {c}": cases(name, [c]) for name in ("office31", "pacs") for c in ("tail", "half")},
     "all 36 cases": standard(),
+    "emoji, all three targets": cases("emoji"),
 }
 
 

@@ -1,6 +1,6 @@
-"""Compare the label-free scores on the corpus. Whatever is fitted is fitted on the other data set.
+"""Compare the label-free scores on the corpus. Whatever is fitted has not seen the data set.
 
-With --ship, write the built-in weights and portfolio, which are fitted on both.
+With --ship, write the built-in weights and portfolio, which are fitted on all three.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from abas.oracle.calibrate import fit
 from abas.oracle.labels import Graded, graded
 from abas.runs.folder import Run
 from abas.searching.space import BUILT_IN
-from benchmarks.corpus import all_cases, score_with, space_with
+from benchmarks.corpus import GROUPS, score_with, space_with
 from benchmarks.tasks import Bench, Case, arguments, show, standard
 
 GUIDED = (*PAPER_SIGNALS, "guide_belief", "aligned_agreement", "nearest_agreement")
@@ -29,6 +29,7 @@ FITTED = {"ems": GUIDED, "ems_finetune": UNGUIDED, "ems_six": PAPER_SIGNALS}
 GUIDED_SHARE = 0.25
 """Of `ems` in `ems_finetune`. A fine-tuned trial can be more right than the guide, but without any
 of it, merging classes would pass for agreement between neighbours."""
+FITTED_ON = standard() + GROUPS["emoji"]
 PORTFOLIO = 4
 CEILING = "true accuracy, give or take 0.3 points"
 Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
@@ -42,7 +43,7 @@ def corpus(bench: Bench, case: Case) -> list[Graded]:
 
 @cache
 def fitted(bench: Bench, name: str, without: str = "") -> Score:
-    known = [case for case in standard() if case.dataset != without]
+    known = [case for case in FITTED_ON if case.dataset != without]
     groups = [corpus(bench, case) for case in known]
     origin = {"data": sorted({case.dataset for case in known}), "backbone": "DINOv2-S, frozen"}
     origin |= {"cases": len(groups), "snapshots": sum(map(len, groups))}
@@ -64,7 +65,7 @@ def blend(first: Score, second: Score, share: float) -> Score:
 @cache
 def portfolio(bench: Bench, without: str = "") -> list[dict[str, Any]]:
     """Greedily, the configurations among which the score's pick is accurate and scores highly."""
-    groups = [corpus(bench, case) for case in standard() if case.dataset != without]
+    groups = [corpus(bench, case) for case in FITTED_ON if case.dataset != without]
     configs = {
         row.trial.job.id: row.trial.job.config for g in groups for row in g if row.trial.job.id
     }
@@ -85,7 +86,7 @@ def portfolio(bench: Bench, without: str = "") -> list[dict[str, Any]]:
 
 
 def held_out_settings(bench: Bench, case: Case) -> dict[str, Any]:
-    """The defaults, with weights, portfolio and guide constants from the other data set."""
+    """The defaults, with weights, portfolio and guide constants from the other data sets."""
     weights = score_with(bench, case, "ems", fitted(bench, "ems", case.dataset))
     start = portfolio(bench, case.dataset)
     return {"score": weights, "space": space_with(bench, case, f"without-{case.dataset}", start)}
@@ -176,8 +177,8 @@ def main() -> None:
     bench, options = arguments(__doc__, ship={"action": "store_true"})
     if options.ship:
         ship(bench)
-    for backbone in dict.fromkeys(case.backbone for case in all_cases()):
-        compare(bench, backbone, [case for case in all_cases() if case.backbone == backbone])
+    for title, group in GROUPS.items():
+        compare(bench, title, group)
     budgets(bench)
 
 

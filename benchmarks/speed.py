@@ -22,7 +22,6 @@ from tabulate import tabulate
 
 from abas import cache, hardware, memory
 from abas.adaptation.assumptions import Assumptions
-from abas.cluster.local import LocalPool
 from abas.config import Config
 from abas.data import domains
 from abas.data.augment import Views
@@ -60,9 +59,7 @@ def prepared(source: Path, target: Path, **settings: Any) -> Task:
     made = Settings(**settings).completed(settings.get("image_size", 224), 0)
     digest, layout = catalogue.cached(made.backbone, made.image_size, "none")
     inputs = Inputs.read(source, target, Views(made.image_size, made.augment), Progress())
-    preparation = Preparation(
-        inputs.source, inputs.target, layout, LocalPool(), ON_GPU, lambda *_: None
-    )
+    preparation = Preparation(inputs.source, inputs.target, layout)
     pretrained = made.finetune == "none"
     return preparation.task(made, catalogue.cache_name(digest), pretrained, Assumptions.of({}))
 
@@ -150,7 +147,7 @@ def frozen(name: str, weights: str, layout: Layout, pool: Pool, sample: Path) ->
     for kind in ("pixels", "features"):
         shutil.rmtree(cache.path(kind), ignore_errors=True)
     images = domains.read_source(sample, 224, lambda *_: None)
-    preparation = Preparation(images, images, layout, pool, ON_GPU, lambda *_: None)
+    preparation = Preparation(images, images, layout, pool)
     preparation.features(Settings(backbone=name, finetune="all").completed(224, 0), weights, True)
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from tabulate import tabulate
 
 from abas.cluster import resources
-from abas.cluster.local import LocalPool
 from abas.data import digits
 from abas.data.listing import list_images, list_labelled
 from abas.models.backbone import Layout
@@ -22,14 +21,17 @@ from abas.runs.folder import PLAN, Plan, Run
 from abas.workflow import start
 from abas.workflow.prepare import Preparation
 from abas.workflow.request import Request
-from benchmarks.timing import ON_GPU, SPAWN, one_thread
+from benchmarks import emoji
+from benchmarks.timing import SPAWN, one_thread
 
 T = TypeVar("T")
 DOMAINS = {
     "office31": ("amazon", "dslr", "webcam"),
     "pacs": ("photo", "cartoon", "sketch"),
     "digits": ("rendered", "handwritten"),
+    "emoji": tuple(emoji.FONTS),
 }
+DRAWN = {"digits": digits.write, "emoji": emoji.write}
 CONDITIONS = ("whole", "tail", "half")
 BACKBONES = {
     "dinov2": {},
@@ -81,12 +83,15 @@ class Bench:
     data: Path
     out: Path
 
+    def folder(self, dataset: str) -> Path:
+        if dataset not in DRAWN:
+            return self.data / dataset
+        if not (self.out / dataset).exists():
+            DRAWN[dataset](self.out / dataset)
+        return self.out / dataset
+
     def domain(self, dataset: str, name: str) -> Path:
-        if dataset != "digits":
-            return self.data / dataset / name
-        if not (self.out / "digits").exists():
-            digits.write(self.out / "digits")
-        return self.out / "digits" / name
+        return self.folder(dataset) / name
 
     def target(self, case: Case) -> Path:
         """A list of the target's images under the case's condition, without their labels."""
@@ -99,10 +104,7 @@ class Bench:
         """The first half of a search, for benchmarks that run trials themselves."""
         source, request = self.domain(case.dataset, case.source), _request(case, settings)
         plan, inputs = start.plan(source, self.target(case), request, False, Progress())
-        layout, pool = Layout(**plan.layout), LocalPool()
-        return Preparation(
-            inputs.source, inputs.target, layout, pool, ON_GPU, lambda *_: None
-        ), plan
+        return Preparation(inputs.source, inputs.target, Layout(**plan.layout)), plan
 
     def split(self, name: str, target: Path) -> tuple[Path, Path]:
         """Lists of the 80% of a target that training sees, and of the rest."""

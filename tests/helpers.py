@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
+import torch
 from PIL import Image, ImageDraw
+from sklearn import datasets
 
 from abas.adaptation.assumptions import Assumptions
-from abas.cluster.local import LocalPool
 from abas.models import catalogue
 from abas.models.backbone import Layout
 from abas.progress import Progress
@@ -45,6 +46,11 @@ def draw_domain(root, per_class, seed, shifted=False, shapes=SHAPES):
     return root
 
 
+def blobs(images=300, classes=5, width=10, spread=4.0):
+    x, y = datasets.make_blobs(images, width, centers=classes, cluster_std=spread, random_state=0)
+    return torch.tensor(x).float(), torch.tensor(y)
+
+
 def search(toy, out, source=None, target=None, progress=None, **settings):
     """`abas.search` without its report."""
     request = Request.of(None, toy.settings | settings)
@@ -62,9 +68,7 @@ def task_of(toy, **settings):
     request = Request.of(None, toy.settings | settings)
     plan, inputs = start.plan(toy.source, toy.target, request, False, Progress())
     layout, weights = Layout(**plan.layout), catalogue.cache_name(plan.backbone_digest)
-    preparation = Preparation(
-        inputs.source, inputs.target, layout, LocalPool(), False, lambda *_: None
-    )
+    preparation = Preparation(inputs.source, inputs.target, layout)
     return preparation.task(plan.settings, weights, plan.pretrained, Assumptions.of({})), inputs
 
 

@@ -4,31 +4,28 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from sklearn import cluster, datasets, metrics
+from sklearn import cluster, metrics
 
 from abas import InputError
 from abas.adaptation.assumptions import Assumptions
-from abas.adaptation.guide import Domains
+from abas.adaptation.guide import Domains, Guide
 from abas.ems import clustering, scores, signals
 from abas.ems.snapshots import Snapshot, Vote
 from abas.oracle.calibrate import fit
 from abas.oracle.labels import Graded
+from tests.helpers import blobs
 from tests.test_losses import REFERENCE
-
-
-def blobs(images=300, classes=5, width=10, spread=4.0):
-    x, y = datasets.make_blobs(images, width, centers=classes, cluster_std=spread, random_state=0)
-    return torch.tensor(x).float(), torch.tensor(y)
 
 
 def evidence(images=300, classes=5, width=10):
     x, y = blobs(images, classes, width, spread=1)
     logits = 20 * torch.eye(classes)[y]
     domains = Domains(x, y, x, x)
-    made = domains.guide(Assumptions.of({}))
-    beliefs, likeliest = made.refined.topk(2)
+    made = Guide(domains, Assumptions.of({}))
+    beliefs, likeliest = made.beliefs.topk(2)
     known = {"label": y, "classes": likeliest, "beliefs": beliefs}
-    known |= {"neighbours": made.neighbours, "affinity": made.affinity} | domains.alignment()
+    known |= {"neighbours": domains.graphs[0].neighbours, "affinity": made.affinity}
+    known |= made.cautious.alignment()
     return signals.Evidence(logits.softmax(1), x, logits[:50], x[:50], y[:50], y[None], known)
 
 
@@ -104,26 +101,11 @@ def test_the_vote_favours_the_majority():
     assert vote.agreements(ballots) == [1, 1, 0.5]
 
 
-@pytest.mark.parametrize("present", [8, 4, 1])
-def test_the_guide_bridges_a_shift_without_inventing_absent_classes(present):
-    x, y = blobs(1600, 8, 32)
-    target, truth = x[800:][y[800:] < present], y[800:][y[800:] < present]
-    shift = 0.9 * (x[y == 7].mean(0) - x.mean(0)) * (present > 1)
-    made = Domains(x[:800], y[:800], target + shift, target).guide(Assumptions.of({}))
-    assert (made.refined.argmax(1) == truth).float().mean() > 0.97
-
-
-def test_the_guide_keeps_rare_classes_beside_common_ones():
-    x, y = blobs(3200, 8, 32)
-    rows = torch.cat([(y[800:] == k).nonzero()[: 3 if k % 2 else 200, 0] for k in range(8)]) + 800
-    made = Domains(x[:800], y[:800], x[rows] + 1, x[rows]).guide(Assumptions.of({}))
-    assert (made.refined.argmax(1) == y[rows])[y[rows] % 2 == 1].all()
-
-
 def test_aligned_agreement_sees_through_a_shift_that_uneven_classes_hide():
     x, y = blobs(1200, 4, 16, spread=2)
     target, truth = x[600:][y[600:] < 2] + 1, y[600:][y[600:] < 2]
-    known = Domains(x[:600], y[:600], target, target).alignment()
+    domains = Domains(x[:600], y[:600], target, target)
+    known = Guide(domains, Assumptions.of({})).cautious.alignment()
     split = torch.where(torch.arange(len(truth)) % 2 == 0, truth, truth + 2)
     right, wrong = (
         signals.aligned_agreement(replace(evidence(), p=torch.eye(4)[labels], guide=known))

@@ -1,7 +1,7 @@
 """The guide's constants. `python -m benchmarks.guide --ship` tunes the built-in ones."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class Assumption(Checked):
     target_weight: float = option(1.0, "Weight of the target against the source.", 0.1, 5)
     shrinkage: float = option(0.5, "Regularisation of the discriminant.", 0.05, 4)
     sharpness: float = option(12.0, "Inverse temperature of its softmax.", 5, 30)
+    nuisance: float = option(0.0, "How much to ignore what sets close neighbours apart.", 0, 6)
+    rounds: int = option(8, "Refits of the discriminant.", 6, 16)
     own: float = option(0.3, "Weight of an image's belief against its neighbours'.", 0.05, 3)
     resistance: float = option(0.5, "How much more a confident belief weighs.", 0, 1.5)
     lonely: float = option(0.3, "Share of the images that have no close neighbour.", 0, 0.6)
@@ -38,22 +40,33 @@ class Assumption(Checked):
 
 
 @dataclass(frozen=True)
+class Blend(Checked):
+    """How the guide combines its opinions."""
+
+    even_from: float = option(0.8, "The evenness below which a target is wholly uneven.", 0, 1)
+    second_opinion: float = option(0.0, "The share of the kernel classifier.", 0, 1)
+
+    def even_share(self, evenness: float) -> float:
+        return min(max((evenness - self.even_from) / BLEND, 0), 1)
+
+
+@dataclass(frozen=True)
 class Assumptions:
     even: Assumption
     uneven: Assumption
-    even_from: float
-    """The evenness below which the target counts as wholly uneven."""
+    blend: Blend
 
     @staticmethod
     def of(fields: dict[str, Any]) -> "Assumptions":
         """The built-in ones if `fields` is empty."""
         try:
-            fields = fields or json.loads(BUILT_IN.read_text())
-            even, uneven = Assumption.of(fields["even"]), Assumption.of(fields["uneven"])
-            return Assumptions(even, uneven, float(fields["even_from"]))
+            rest = {**(fields or json.loads(BUILT_IN.read_text()))}
+            even, uneven = Assumption.of(rest.pop("even")), Assumption.of(rest.pop("uneven"))
         except (KeyError, TypeError):
-            raise InputError("the score's `guide` needs even, uneven and even_from") from None
+            raise InputError(
+                "the score's `guide` needs the constants `even` and `uneven`"
+            ) from None
+        return Assumptions(even, uneven, Blend.of(rest))
 
-    def blend(self, evenness: float) -> float:
-        """The weight of the even assumption."""
-        return min(max((evenness - self.even_from) / BLEND, 0), 1)
+    def to_json(self) -> dict[str, Any]:
+        return {"even": asdict(self.even), "uneven": asdict(self.uneven), **asdict(self.blend)}

@@ -32,6 +32,13 @@ class Graph:
             q = kept + F.embedding_bag(self.neighbours, q, mode="sum", per_sample_weights=weights)
         return q
 
+    def scatter(self, x: Tensor) -> Tensor:
+        """The covariance between close neighbours: how a class varies, found without labels."""
+        weights = self.affinity(lonely=0.2, reach=0.1, one_sided=0.1)
+        degree = weights.sum(1).index_add(0, self.neighbours.flatten(), weights.flatten())
+        across = x.T @ F.embedding_bag(self.neighbours, x, mode="sum", per_sample_weights=weights)
+        return ((x.T * degree) @ x - across - across.T) / degree.sum().clamp(min=1e-8)
+
 
 def standard(x: Tensor) -> Tensor:
     """Features scaled so that two kinds can be joined."""

@@ -30,10 +30,9 @@ class Loop:
         self._velocity = {p: torch.zeros_like(p) for group, _ in self._groups for p in group}
         new = (learner.exits if learner.task.pretrained else learner).modules()
         self._new_norms = [m for m in new if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
-        on_gpu = hardware.device().type == "cuda"
         self._generator = (
             torch.cuda.default_generators[torch.cuda.current_device()]
-            if on_gpu
+            if hardware.on_gpu()
             else torch.default_generator
         )
 

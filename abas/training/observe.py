@@ -8,7 +8,7 @@ from torch import Tensor
 
 from abas import hardware, pulse
 from abas.adaptation.branch import Output
-from abas.ems.clustering import entropy
+from abas.adaptation.guide import effective_classes
 from abas.ems.signals import Evidence
 from abas.models.thresholds import HeldOut
 from abas.training.loop import Loop
@@ -73,5 +73,5 @@ def sample(loop: Loop) -> dict[str, Tensor]:
 
 def collapsed(predicted: Tensor, guide: Tensor) -> bool:
     """In effect one class, or under a third as many as the guide finds in the target."""
-    used, found = (entropy(labels.bincount() / len(labels)).exp() for labels in (predicted, guide))
-    return bool(found > 1.5 and used < max(1.1, float(found) / 3))
+    found = effective_classes(guide)
+    return found > 1.5 and effective_classes(predicted) < max(1.1, found / 3)

@@ -13,7 +13,6 @@ import torch
 from abas import cache, hardware
 from abas.adaptation.assumptions import Assumptions
 from abas.cluster import resources
-from abas.cluster.local import LocalPool
 from abas.data.packs import Shelf
 from abas.models import catalogue
 from abas.models.backbone import Layout
@@ -55,7 +54,7 @@ def check(source: Path, target: Path, request: Request, progress: Progress) -> d
 
 def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
     settings, layout = plan.settings, Layout(**plan.layout)
-    weights, on_gpu = catalogue.cache_name(plan.backbone_digest), hardware.device().type == "cuda"
+    weights, on_gpu = catalogue.cache_name(plan.backbone_digest), hardware.on_gpu()
     source, target = inputs.source, inputs.target
 
     ids = target.ids[:SAMPLE]
@@ -70,9 +69,7 @@ def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
 
     few = source.ids[:SAMPLE]  # their labels do not change the time, so any will do
     small = replace(source, ids=few, labels=[i % 2 for i in range(len(few))], classes=["a", "b"])
-    preparation = Preparation(
-        small, replace(target, ids=ids), layout, LocalPool(), on_gpu, lambda *_: None
-    )
+    preparation = Preparation(small, replace(target, ids=ids), layout)
     task = preparation.task(settings, weights, plan.pretrained, Assumptions.of({}))
     loop = trial.loop_for(task, Job(1, 1, Space(**plan.space).first(), "start"))
     steps = 100 if settings.finetune == "none" else 1
@@ -107,6 +104,6 @@ def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
 def _timed(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
-    if torch.cuda.is_available():
+    if hardware.on_gpu():
         torch.cuda.synchronize()
     return time.perf_counter() - started

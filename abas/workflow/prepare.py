@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache as memoised
 from functools import partial
 
@@ -11,8 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abas import hardware
 from abas.adaptation.assumptions import Assumptions
-from abas.adaptation.guide import Domains
+from abas.adaptation.guide import Domains, Guide
+from abas.cluster.local import LocalPool
 from abas.data.augment import Views
 from abas.data.domains import Advance, Domain, Source, batches
 from abas.data.packs import PACK_ROWS, Column, Shelf, Table
@@ -49,12 +51,14 @@ def recipe(settings: Settings, layout: Layout, weights: str, view: int) -> Recip
 
 @dataclass(frozen=True)
 class Preparation:
+    """By default, all of the work is done in this process."""
+
     source: Source
     target: Domain
     layout: Layout
-    pool: Pool
-    on_gpu: bool
-    advance: Advance
+    pool: Pool = field(default_factory=LocalPool)
+    on_gpu: bool = field(default_factory=hardware.on_gpu)
+    advance: Advance = lambda done, total: None
     deadline: float = math.inf
 
     def task(
@@ -115,7 +119,7 @@ class Preparation:
         known, texture = fixed.of("target", high, first), fixed.of("target", low, first)
         source = fixed.of("source", high, rows)
         domains = Domains(source, torch.from_numpy(labels[rows]), known, texture)
-        made = domains.guide(assumptions)
+        made = Guide(domains, assumptions)
         neighbours = [domains.nearest(fixed.of("target", high, part)) for part in others]
 
         def extended(p: Tensor) -> list[Tensor]:
@@ -123,13 +127,13 @@ class Preparation:
             tops = [part.topk(min(LIKELIEST, classes)) for part in (p, *around)]
             return [torch.cat(column) for column in zip(*tops, strict=True)]
 
-        beliefs, likeliest = extended(made.refined)
-        return domains.alignment() | {
+        beliefs, likeliest = extended(made.beliefs)
+        return made.cautious.alignment() | {
             "classes": likeliest,
             "beliefs": beliefs,
             "label": likeliest[:, 0].clone(),
             "confidence": beliefs[:, 0].clone(),
-            "neighbours": torch.cat([made.neighbours, *neighbours]),
+            "neighbours": torch.cat([domains.graphs[0].neighbours, *neighbours]),
             "affinity": torch.cat(
                 [made.affinity, *(torch.ones(near.shape) for near in neighbours)]
             ),

@@ -45,7 +45,7 @@ def plan(
     for name in score.weights.keys() - SIGNALS.keys():
         raise unknown(f"signal in {settings.score}:", name, SIGNALS)
     with naming(settings.score):  # the run keeps the constants, whatever a later release has
-        score = replace(score, guide=asdict(Assumptions.of(score.guide)))
+        score = replace(score, guide=Assumptions.of(score.guide).to_json())
     trials, exits = _spaces(request, single, pretrained)
     size = settings.image_size or catalogue.default_size(settings.backbone)
     digest, layout = catalogue.cached(settings.backbone, size, settings.weights)
@@ -168,7 +168,7 @@ def _weights(run: Run) -> str:
 def _pool(settings: Settings, progress: Progress) -> Iterator[tuple[Pool, bool]]:
     """The workers, and whether they have GPUs."""
     if settings.workers == 0:
-        yield LocalPool(), hardware.device().type == "cuda"
+        yield LocalPool(), hardware.on_gpu()
         return
     with runtime.connected(settings.address):
         from abas.cluster.pool import ray_pool
