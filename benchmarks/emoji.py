@@ -1,4 +1,4 @@
-"""A third data set, which nothing built in is fitted on: emoji in colour and in outline.
+"""A third data set, on which nothing is fitted: emoji in colour and in outline.
 
 It is drawn from Debian's packages fonts-noto-color-emoji, fonts-symbola and unicode-data.
 """

@@ -1,76 +1,71 @@
-"""Tune the guide's constants on two data sets, and measure them on the third.
+"""Tune the guide's constants on one data set, and measure them on another.
 
-With --ship, write the built-in ones: the middle of the three tunings.
+With --ship, write the built-in ones: those tuned on Office-31 and PACS together.
 """
 
 import itertools
 import json
-from dataclasses import Field, asdict, fields, replace
+from dataclasses import asdict, fields
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import optuna
 import torch
-from scipy.stats import gmean
+from cmaes import CMA
 
 from abas.adaptation import assumptions
 from abas.adaptation.assumptions import Assumption, Assumptions, Blend
-from abas.adaptation.guide import Guide, Labeller
+from abas.adaptation.guide import Guide, Labeller, effective_classes
 from abas.files import write_json
 from benchmarks.draws import TARGETS, Draw, accuracy, draws
 from benchmarks.tasks import DRAWN, Bench, arguments, on_all_cores, show
 
-DATASETS = ("office31", "pacs", "emoji")
-TUNED_ON = {"even": {"even": 18, "whole": 24}, "uneven": {"uneven": 42}}
-"""For each assumption, how many tasks of each kind a data set gives."""
-EVALUATIONS, AVERAGED, MEASURED = 130, 12, 60
+TUNED_ON = {"emoji": ("office31", "pacs"), "office31": ("pacs",), "pacs": ("office31",)}
+"""For each data set, those that its constants come from."""
+ASSUMED = ("even", "uneven")
+DRAWS, EVEN_ENOUGH = 60, 0.9
+GENERATIONS, POPULATION, SHOWN = 28, 12, 24
 BLENDS = [Blend(start / 100, share / 10) for start in range(70, 92, 2) for share in range(7)]
-Constants = TypeVar("Constants", Assumption, Blend)
 
 
 def tasks(bench: Bench, without: str, assumption: str) -> list[Draw]:
-    others = [dataset for dataset in DATASETS if dataset != without]
-    wanted = itertools.product(others, TUNED_ON[assumption].items())
-    return [task for dataset, sort in wanted for task in draws(bench, dataset, *sort)]
+    """Those that meet the assumption."""
+    kinds = ("even", "whole") if assumption == "even" else ("uneven",)
+    wanted = itertools.product(TUNED_ON[without], kinds)
+    drawn = [task for sort in wanted for task in draws(bench, *sort, DRAWS)]
+    if assumption == "uneven":
+        return drawn
+    return [(d, truth) for d, truth in drawn if effective_classes(truth) > EVEN_ENOUGH * d.classes]
 
 
-def suggest(trial: optuna.Trial, spec: Field) -> float:
-    low, high = spec.metadata["range"]
-    of_type = trial.suggest_int if spec.type is int else trial.suggest_float
-    return of_type(spec.name, low, high, log=low > 0)
-
-
-def middle(members: list[Constants]) -> Constants:
-    """The mean of each constant: geometric for those that are tuned on a logarithmic scale."""
-    means = {}
-    for spec in fields(members[0]):
-        values = [getattr(member, spec.name) for member in members]
-        mean = gmean(values) if spec.metadata["range"][0] > 0 else np.mean(values)
-        means[spec.name] = round(mean) if spec.type is int else float(f"{mean:.2g}")
-    return replace(members[0], **means)
+def constants_at(point: np.ndarray) -> Assumption:
+    """From the unit cube. A constant that must be positive is on a logarithmic scale."""
+    values = {}
+    for spec, share in zip(fields(Assumption), point, strict=True):
+        low, high = spec.metadata["range"]
+        value = low * (high / low) ** share if low > 0 else low + share * (high - low)
+        values[spec.name] = round(value) if spec.type is int else float(f"{value:.2g}")
+    return Assumption(**values)
 
 
 def tune_one(bench: Bench, job: tuple[str, str]) -> Assumption:
-    """The middle of the best constants that Optuna finds for one assumption."""
+    """CMA-ES from the middle of the bounds. Each generation is judged on a sample of the tasks."""
     file = bench.out / "guide" / "without-{}-{}.json".format(*job)
 
-    def objective(trial: optuna.Trial) -> float:
-        assumed = Assumption(**{spec.name: suggest(trial, spec) for spec in fields(Assumption)})
-        return np.mean(
-            [
-                accuracy(Labeller(domains, assumed).refined(domains.graphs[i // 2 % 2]), truth)
-                for i, (domains, truth) in enumerate(tasks(bench, *job))
-            ]
-        )
+    def error(assumed: Assumption, shown: list[Draw]) -> float:
+        guesses = (Labeller(d, assumed).refined(d.graphs[i % 2]) for i, (d, _) in enumerate(shown))
+        return -np.mean([accuracy(p, truth) for p, (_, truth) in zip(guesses, shown, strict=True)])
 
     if not file.exists():
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(seed=0)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.optimize(objective, EVALUATIONS)
-        leaders = sorted(study.trials, key=lambda trial: -trial.value)[:AVERAGED]
-        write_json(file, asdict(middle([Assumption(**trial.params) for trial in leaders])))
+        known, rng, count = tasks(bench, *job), np.random.default_rng(0), len(fields(Assumption))
+        cube, means = np.tile([0.0, 1.0], (count, 1)), []
+        strategy = CMA(cube.mean(1), 0.2, cube, seed=0, population_size=POPULATION)
+        for _ in range(GENERATIONS):
+            shown = [known[i] for i in rng.choice(len(known), SHOWN, replace=False)]
+            points = [strategy.ask() for _ in range(POPULATION)]
+            strategy.tell([(point, error(constants_at(point), shown)) for point in points])
+            means.append(strategy.mean.copy())
+        write_json(file, asdict(constants_at(np.mean(means[GENERATIONS // 2 :], 0))))
     return Assumption.of(json.loads(file.read_text()))
 
 
@@ -78,8 +73,9 @@ def tune(bench: Bench, without: str) -> Assumptions:
     """Each assumption on targets that meet it, then their blend on all targets."""
     file = bench.out / "guide" / f"without-{without}.json"
     if not file.exists():
-        assumed, results = [tune_one(bench, (without, name)) for name in TUNED_ON], []
-        for domains, truth in (task for name in TUNED_ON for task in tasks(bench, without, name)):
+        assumed, results = [tune_one(bench, (without, name)) for name in ASSUMED], []
+        wanted = itertools.product(TUNED_ON[without], TARGETS)
+        for domains, truth in (task for sort in wanted for task in draws(bench, *sort, SHOWN)):
             even, uneven = (Guide(domains, Assumptions(one, one, Blend(1, 1))) for one in assumed)
             evenness, row = uneven.cautious.evenness(), []
             for blend in BLENDS:
@@ -90,21 +86,21 @@ def tune(bench: Bench, without: str) -> Assumptions:
     return Assumptions.of(json.loads(file.read_text()))
 
 
-def tune_all(bench: Bench) -> list[Assumptions]:
+def tune_all(bench: Bench) -> None:
     for dataset in DRAWN:  # before two processes both draw them
         bench.folder(dataset)
-    list(on_all_cores(partial(tune_one, bench), itertools.product(DATASETS, TUNED_ON)))
-    return list(on_all_cores(partial(tune, bench), DATASETS))
+    list(on_all_cores(partial(tune_one, bench), itertools.product(TUNED_ON, ASSUMED)))
+    list(on_all_cores(partial(tune, bench), TUNED_ON))
 
 
 def held_out(bench: Bench, dataset: str) -> dict[str, Any]:
     """Constants that have not seen `dataset`. The built-in ones have not seen the digits."""
-    return tune(bench, dataset).to_json() if dataset in DATASETS else {}
+    return tune(bench, dataset).to_json() if dataset in TUNED_ON else {}
 
 
 def measure(bench: Bench, job: tuple[str, str]) -> tuple[object, ...]:
     constants, results = tune(bench, job[0]), []
-    for domains, truth in draws(bench, *job, MEASURED):
+    for domains, truth in draws(bench, *job, DRAWS):
         guide = Guide(domains, constants)
         steps = guide.cautious.linear, guide.cautious.smoothed(), guide.first, guide.beliefs
         results.append([accuracy(p, truth) for p in steps])
@@ -113,11 +109,10 @@ def measure(bench: Bench, job: tuple[str, str]) -> tuple[object, ...]:
 
 def main() -> None:
     bench, options = arguments(__doc__, ship={"action": "store_true"})
-    tuned = tune_all(bench)
+    tune_all(bench)
     if options.ship:
-        parts = (middle([getattr(t, spec.name) for t in tuned]) for spec in fields(Assumptions))
-        write_json(assumptions.BUILT_IN, Assumptions(*parts).to_json())
-    rows = on_all_cores(partial(measure, bench), itertools.product(DATASETS, TARGETS))
+        write_json(assumptions.BUILT_IN, held_out(bench, "emoji"))
+    rows = on_all_cores(partial(measure, bench), itertools.product(TUNED_ON, TARGETS))
     show(rows, "", "step 1", "step 2", "step 3", "with the second opinion")
 
 

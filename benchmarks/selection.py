@@ -1,6 +1,6 @@
 """Compare the label-free scores on the corpus. Whatever is fitted has not seen the data set.
 
-With --ship, write the built-in weights and portfolio, which are fitted on all three.
+With --ship, write the built-in weights and portfolio, which are fitted on Office-31 and PACS.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,6 @@ FITTED = {"ems": GUIDED, "ems_finetune": UNGUIDED, "ems_six": PAPER_SIGNALS}
 GUIDED_SHARE = 0.25
 """Of `ems` in `ems_finetune`. A fine-tuned trial can be more right than the guide, but without any
 of it, merging classes would pass for agreement between neighbours."""
-FITTED_ON = standard() + GROUPS["emoji"]
 PORTFOLIO = 4
 CEILING = "true accuracy, give or take 0.3 points"
 Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
@@ -43,7 +42,7 @@ def corpus(bench: Bench, case: Case) -> list[Graded]:
 
 @cache
 def fitted(bench: Bench, name: str, without: str = "") -> Score:
-    known = [case for case in FITTED_ON if case.dataset != without]
+    known = [case for case in standard() if case.dataset != without]
     groups = [corpus(bench, case) for case in known]
     origin = {"data": sorted({case.dataset for case in known}), "backbone": "DINOv2-S, frozen"}
     origin |= {"cases": len(groups), "snapshots": sum(map(len, groups))}
@@ -65,7 +64,7 @@ def blend(first: Score, second: Score, share: float) -> Score:
 @cache
 def portfolio(bench: Bench, without: str = "") -> list[dict[str, Any]]:
     """Greedily, the configurations among which the score's pick is accurate and scores highly."""
-    groups = [corpus(bench, case) for case in FITTED_ON if case.dataset != without]
+    groups = [corpus(bench, case) for case in standard() if case.dataset != without]
     configs = {
         row.trial.job.id: row.trial.job.config for g in groups for row in g if row.trial.job.id
     }

@@ -18,7 +18,7 @@ parameters:
 
 source_only: {bottleneck: 256, head: relu, lr: 0.03}
 
-# Written by `python -m benchmarks.selection --ship`, from trials on Office-31, PACS and emoji.
+# Written by `python -m benchmarks.selection --ship`, from trials on Office-31 and PACS.
 start:
   - bottleneck: 83
     centre: 0.18
