@@ -21,9 +21,11 @@ Draw = tuple[Domains, Tensor]
 
 
 @cache
-def features(bench: Bench, dataset: str, name: str) -> tuple[dict[str, Tensor], Tensor]:
+def features(
+    bench: Bench, dataset: str, name: str, backbone: str = "dinov2"
+) -> tuple[dict[str, Tensor], Tensor]:
     """A domain's features at two depths, in each of its two roles, and its labels."""
-    preparation, plan = bench.preparation(Case(dataset, name, name))
+    preparation, plan = bench.preparation(Case(dataset, name, name, backbone=backbone))
     fixed = FixedFeatures(
         preparation.features(plan.settings, catalogue.cache_name(plan.backbone_digest), True)
     )
@@ -48,6 +50,13 @@ def draw(bench: Bench, dataset: str, condition: str, seed: int) -> Draw:
     rows, known = rows[: int(150 * 12 ** rng.random())], labels < classes
     tensors = source[f"source{depth}"][known], labels[known], target[f"target{depth}"][rows]
     return Domains(*tensors, target["texture"][rows], dimensions=256), truth[rows]
+
+
+def whole(bench: Bench, case: Case) -> Draw:
+    (source, labels), (target, truth) = (
+        features(bench, case.dataset, name, case.backbone) for name in (case.source, case.target)
+    )
+    return Domains(source["source0"], labels, target["target0"], target["texture"], 256), truth
 
 
 @cache

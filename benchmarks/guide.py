@@ -1,105 +1,120 @@
-"""Tune the guide's constants on one data set, and measure them on another.
+"""Tune the guide's constants on one data set, and measure them on the other and on emoji.
 
-With --ship, write the built-in ones: those tuned on Office-31 and PACS together.
+With --ship, also write the built-in ones. Those for even targets are tuned on both data sets at
+once, whole targets included. The others lie midway between the two tunings.
 """
 
 import itertools
 import json
-from dataclasses import asdict, fields
+from collections.abc import Callable
+from dataclasses import asdict, fields, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
-import torch
-from cmaes import CMA
+import optuna
+from scipy.stats import gmean
 
 from abas.adaptation import assumptions
 from abas.adaptation.assumptions import Assumption, Assumptions, Blend
-from abas.adaptation.guide import Guide, Labeller, effective_classes
+from abas.adaptation.guide import OWN_SHARES, Guide, Labeller
 from abas.files import write_json
-from benchmarks.draws import TARGETS, Draw, accuracy, draws
-from benchmarks.tasks import DRAWN, Bench, arguments, on_all_cores, show
+from benchmarks.draws import TARGETS, accuracy, draw, draws, whole
+from benchmarks.tasks import DRAWN, Bench, arguments, cases, on_all_cores, show
 
-TUNED_ON = {"emoji": ("office31", "pacs"), "office31": ("pacs",), "pacs": ("office31",)}
-"""For each data set, those that its constants come from."""
-ASSUMED = ("even", "uneven")
-DRAWS, EVEN_ENOUGH = 60, 0.9
-GENERATIONS, POPULATION, SHOWN = 28, 12, 24
+DATASETS = ("office31", "pacs")
+DRAWS, EVALUATIONS, AVERAGED = 60, 120, 12
+BOUNDS = {s.name: s.metadata["range"] for s in fields(Assumption) if s.name != "nuisance"}
+NUISANCES = (0, 1, 2, 4)
 BLENDS = [Blend(start / 100, share / 10) for start in range(70, 92, 2) for share in range(7)]
+Constants = TypeVar("Constants", Assumption, Blend)
 
 
-def tasks(bench: Bench, without: str, assumption: str) -> list[Draw]:
-    """Those that meet the assumption."""
-    kinds = ("even", "whole") if assumption == "even" else ("uneven",)
-    wanted = itertools.product(TUNED_ON[without], kinds)
-    drawn = [task for sort in wanted for task in draws(bench, *sort, DRAWS)]
-    if assumption == "uneven":
-        return drawn
-    return [(d, truth) for d, truth in drawn if effective_classes(truth) > EVEN_ENOUGH * d.classes]
+def middle(members: list[Constants]) -> Constants:
+    """The mean of each constant: geometric for those that are tuned on a logarithmic scale."""
+    means = {}
+    for spec in fields(members[0]):
+        mean = gmean if spec.metadata["range"][0] > 0 else np.mean
+        means[spec.name] = float(f"{mean([getattr(m, spec.name) for m in members]):.2g}")
+    return replace(members[0], **means)
 
 
-def constants_at(point: np.ndarray) -> Assumption:
-    """From the unit cube. A constant that must be positive is on a logarithmic scale."""
-    values = {}
-    for spec, share in zip(fields(Assumption), point, strict=True):
-        low, high = spec.metadata["range"]
-        value = low * (high / low) ** share if low > 0 else low + share * (high - low)
-        values[spec.name] = round(value) if spec.type is int else float(f"{value:.2g}")
-    return Assumption(**values)
+def best(file: Path, worth: Callable[[Assumption], float]) -> Assumption:
+    """The middle of the best constants that Optuna finds. They are kept in `file`."""
 
-
-def tune_one(bench: Bench, job: tuple[str, str]) -> Assumption:
-    """CMA-ES from the middle of the bounds. Each generation is judged on a sample of the tasks."""
-    file = bench.out / "guide" / "without-{}-{}.json".format(*job)
-
-    def error(assumed: Assumption, shown: list[Draw]) -> float:
-        guesses = (Labeller(d, assumed).refined(d.graphs[i % 2]) for i, (d, _) in enumerate(shown))
-        return -np.mean([accuracy(p, truth) for p, (_, truth) in zip(guesses, shown, strict=True)])
+    def objective(trial: optuna.Trial) -> float:
+        values = {name: trial.suggest_float(name, *b, log=b[0] > 0) for name, b in BOUNDS.items()}
+        return worth(Assumption(**values))
 
     if not file.exists():
-        known, rng, count = tasks(bench, *job), np.random.default_rng(0), len(fields(Assumption))
-        cube, means = np.tile([0.0, 1.0], (count, 1)), []
-        strategy = CMA(cube.mean(1), 0.2, cube, seed=0, population_size=POPULATION)
-        for _ in range(GENERATIONS):
-            shown = [known[i] for i in rng.choice(len(known), SHOWN, replace=False)]
-            points = [strategy.ask() for _ in range(POPULATION)]
-            strategy.tell([(point, error(constants_at(point), shown)) for point in points])
-            means.append(strategy.mean.copy())
-        write_json(file, asdict(constants_at(np.mean(means[GENERATIONS // 2 :], 0))))
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=0)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        study.optimize(objective, EVALUATIONS)
+        leaders = sorted(study.trials, key=lambda trial: -trial.value)[:AVERAGED]
+        write_json(file, asdict(middle([Assumption(**trial.params) for trial in leaders])))
     return Assumption.of(json.loads(file.read_text()))
 
 
-def tune(bench: Bench, without: str) -> Assumptions:
+def tune_one(bench: Bench, dataset: str, kind: str) -> Assumption:
+    """The nuisance weight comes last, and only uneven targets get one."""
+
+    def worth(assumed: Assumption) -> float:
+        tasks = enumerate(draws(bench, dataset, kind, DRAWS))
+        return np.mean(
+            [accuracy(Labeller(d, assumed).refined(d.graphs[i % 2]), y) for i, (d, y) in tasks]
+        )
+
+    found = best(bench.out / "guide" / f"{dataset}-{kind}.json", worth)
+    if kind == "even":
+        return found
+    return max((replace(found, nuisance=weight) for weight in NUISANCES), key=worth)
+
+
+def tune_even_on_both(bench: Bench) -> Assumption:
+    standard = [case for dataset in DATASETS for case in cases(dataset, ["whole"])]
+    standard += cases("office31", ["whole"], backbone="resnet50")
+    tasks = [whole(bench, case) for case in standard]
+    tasks += [draw(bench, dataset, "even", seed) for dataset in DATASETS for seed in range(6)]
+
+    def worth(assumed: Assumption) -> float:
+        guesses = ((map(Labeller(d, assumed).refined, d.graphs, OWN_SHARES), y) for d, y in tasks)
+        return np.mean([accuracy(sum(pair), y) for pair, y in guesses])
+
+    return best(bench.out / "guide" / "both-even.json", worth)
+
+
+def tune(bench: Bench, dataset: str) -> Assumptions:
     """Each assumption on targets that meet it, then their blend on all targets."""
-    file = bench.out / "guide" / f"without-{without}.json"
+    file = bench.out / "guide" / f"{dataset}.json"
     if not file.exists():
-        assumed, results = [tune_one(bench, (without, name)) for name in ASSUMED], []
-        wanted = itertools.product(TUNED_ON[without], TARGETS)
-        for domains, truth in (task for sort in wanted for task in draws(bench, *sort, SHOWN)):
-            even, uneven = (Guide(domains, Assumptions(one, one, Blend(1, 1))) for one in assumed)
-            evenness, row = uneven.cautious.evenness(), []
-            for blend in BLENDS:
-                ends = (g.first.lerp(g.beliefs, blend.second_opinion) for g in (uneven, even))
-                row.append(accuracy(torch.lerp(*ends, blend.even_share(evenness)), truth))
-            results.append(row)
+        assumed, results = [tune_one(bench, dataset, kind) for kind in ("even", "uneven")], []
+        for domains, truth in (t for kind in TARGETS for t in draws(bench, dataset, kind, DRAWS)):
+            labellers = [Labeller(domains, one) for one in assumed]
+            even, uneven = (labeller.refined(domains.graphs[0]) for labeller in labellers)
+            evenness = labellers[1].evenness()
+            second = labellers[1].second_opinion(uneven.lerp(even, Blend().even_share(evenness)))
+            firsts = ((uneven.lerp(even, b.even_share(evenness)), b) for b in BLENDS)
+            results.append([accuracy(p.lerp(second, b.second_opinion), truth) for p, b in firsts])
         write_json(file, Assumptions(*assumed, BLENDS[np.mean(results, 0).argmax()]).to_json())
     return Assumptions.of(json.loads(file.read_text()))
 
 
-def tune_all(bench: Bench) -> None:
+def tune_all(bench: Bench) -> list[Assumptions]:
     for dataset in DRAWN:  # before two processes both draw them
         bench.folder(dataset)
-    list(on_all_cores(partial(tune_one, bench), itertools.product(TUNED_ON, ASSUMED)))
-    list(on_all_cores(partial(tune, bench), TUNED_ON))
+    return list(on_all_cores(partial(tune, bench), DATASETS))
 
 
 def held_out(bench: Bench, dataset: str) -> dict[str, Any]:
-    """Constants that have not seen `dataset`. The built-in ones have not seen the digits."""
-    return tune(bench, dataset).to_json() if dataset in TUNED_ON else {}
+    """Constants that have not seen `dataset`. The built-in ones have not seen digits or emoji."""
+    others = [other for other in DATASETS if other != dataset]
+    return tune(bench, others[0]).to_json() if dataset in DATASETS else {}
 
 
 def measure(bench: Bench, job: tuple[str, str]) -> tuple[object, ...]:
-    constants, results = tune(bench, job[0]), []
+    constants, results = Assumptions.of(held_out(bench, job[0])), []
     for domains, truth in draws(bench, *job, DRAWS):
         guide = Guide(domains, constants)
         steps = guide.cautious.linear, guide.cautious.smoothed(), guide.first, guide.beliefs
@@ -107,13 +122,18 @@ def measure(bench: Bench, job: tuple[str, str]) -> tuple[object, ...]:
     return ", ".join(job), *np.mean(results, 0)
 
 
+def ship(bench: Bench, tuned: list[Assumptions]) -> None:
+    uneven, blend = middle([t.uneven for t in tuned]), middle([t.blend for t in tuned])
+    write_json(assumptions.BUILT_IN, Assumptions(tune_even_on_both(bench), uneven, blend).to_json())
+
+
 def main() -> None:
     bench, options = arguments(__doc__, ship={"action": "store_true"})
-    tune_all(bench)
+    tuned = tune_all(bench)
     if options.ship:
-        write_json(assumptions.BUILT_IN, held_out(bench, "emoji"))
-    rows = on_all_cores(partial(measure, bench), itertools.product(TUNED_ON, TARGETS))
-    show(rows, "", "step 1", "step 2", "step 3", "with the second opinion")
+        ship(bench, tuned)
+    rows = on_all_cores(partial(measure, bench), itertools.product((*DATASETS, "emoji"), TARGETS))
+    show(rows, "", "step 1", "step 2", "step 3", "step 4")
 
 
 if __name__ == "__main__":

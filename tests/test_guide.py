@@ -85,7 +85,7 @@ def test_the_second_opinion_is_kernel_ridge_regression_without_the_image_itself(
     ("change", "named"),
     [
         ({"second_opinion": 2}, "second_opinion"),
-        ({"even": {"rouns": 9}}, "rounds"),
+        ({"even": {"nuisanse": 1}}, "nuisance"),
         ({"uneven": 1}, "uneven"),
     ],
 )

@@ -27,7 +27,6 @@ class Assumption(Checked):
     shrinkage: float = option(0.5, "Regularisation of the discriminant.", 0.05, 4)
     sharpness: float = option(12.0, "Inverse temperature of its softmax.", 5, 30)
     nuisance: float = option(0.0, "How much to ignore what sets close neighbours apart.", 0, 6)
-    rounds: int = option(8, "Refits of the discriminant.", 6, 16)
     own: float = option(0.3, "Weight of an image's belief against its neighbours'.", 0.05, 3)
     resistance: float = option(0.5, "How much more a confident belief weighs.", 0, 1.5)
     lonely: float = option(0.3, "Share of the images that have no close neighbour.", 0, 0.6)

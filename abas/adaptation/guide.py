@@ -24,6 +24,7 @@ from abas.adaptation.kernel import second_opinion
 from abas.adaptation.linear import Ridge, class_means, discriminate, principal_axes, scatter, unit
 
 DIMENSIONS = 512
+ROUNDS = 8
 TEXTURE = 0.7
 OWN_SHARES = (1, 0.1)
 """Light smoothing spares rare classes, and heavy smoothing clears absent ones. Both get a say."""
@@ -82,10 +83,10 @@ class Labeller:
         assumed = self._assumed
         smooth = _smoother(graph, assumed.smoothing(own_share))
         p = first = smooth(self.linear)
-        for done in range(assumed.rounds):
+        for done in range(ROUNDS):
             p = p * p.mean(0).clamp(min=1e-8) ** -assumed.balance
             confidence, guess = (p / p.sum(1, keepdim=True)).max(1)
-            trusted = _most_confident(confidence, guess, (done + 1) / (assumed.rounds - 1))
+            trusted = _most_confident(confidence, guess, (done + 1) / (ROUNDS - 1))
             p = smooth(self._refit(trusted, guess[trusted]))
         return p.lerp(first, assumed.memory)
 
