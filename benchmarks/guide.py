@@ -14,20 +14,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 import optuna
+import torch
 from scipy.stats import gmean
+from torch import Tensor
 
 from abas.adaptation import assumptions
 from abas.adaptation.assumptions import Assumption, Assumptions, Blend
 from abas.adaptation.guide import OWN_SHARES, Guide, Labeller
 from abas.files import write_json
-from benchmarks.draws import TARGETS, accuracy, draw, draws, whole
+from benchmarks.draws import TARGETS, Draw, accuracy, draw, draws, whole
 from benchmarks.tasks import DRAWN, Bench, arguments, cases, on_all_cores, show
 
 DATASETS = ("office31", "pacs")
 DRAWS, EVALUATIONS, AVERAGED = 60, 120, 12
 BOUNDS = {s.name: s.metadata["range"] for s in fields(Assumption) if s.name != "nuisance"}
 NUISANCES = (0, 1, 2, 4)
-BLENDS = [Blend(start / 100, share / 10) for start in range(70, 92, 2) for share in range(7)]
+SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
 Constants = TypeVar("Constants", Assumption, Blend)
 
 
@@ -85,19 +87,31 @@ def tune_even_on_both(bench: Bench) -> Assumption:
     return best(bench.out / "guide" / "both-even.json", worth)
 
 
+def tune_blend(tasks: list[Draw], even: Assumption, uneven: Assumption) -> Blend:
+    """The point between the two assumptions, and then the second opinion's share."""
+    opinions = []
+    for domains, truth in tasks:
+        cautious = Labeller(domains, uneven)
+        ends = [one.refined(domains.graphs[0]) for one in (cautious, Labeller(domains, even))]
+        opinions.append((cautious, cautious.evenness(), ends, truth))
+
+    def firsts(blend: Blend) -> list[tuple[Labeller, Tensor, Tensor]]:
+        return [(c, torch.lerp(*ends, blend.even_share(e)), y) for c, e, ends, y in opinions]
+
+    blends = (Blend(percent / 100) for percent in range(70, 92, 2))
+    blend = max(blends, key=lambda b: sum(accuracy(p, y) for _, p, y in firsts(b)))
+    pairs = [(p, cautious.second_opinion(p), y) for cautious, p, y in firsts(blend)]
+    share = max(SHARES, key=lambda s: sum(accuracy(p.lerp(q, s), y) for p, q, y in pairs))
+    return replace(blend, second_opinion=share)
+
+
 def tune(bench: Bench, dataset: str) -> Assumptions:
     """Each assumption on targets that meet it, then their blend on all targets."""
     file = bench.out / "guide" / f"{dataset}.json"
     if not file.exists():
-        assumed, results = [tune_one(bench, dataset, kind) for kind in ("even", "uneven")], []
-        for domains, truth in (t for kind in TARGETS for t in draws(bench, dataset, kind, DRAWS)):
-            labellers = [Labeller(domains, one) for one in assumed]
-            even, uneven = (labeller.refined(domains.graphs[0]) for labeller in labellers)
-            evenness = labellers[1].evenness()
-            second = labellers[1].second_opinion(uneven.lerp(even, Blend().even_share(evenness)))
-            firsts = ((uneven.lerp(even, b.even_share(evenness)), b) for b in BLENDS)
-            results.append([accuracy(p.lerp(second, b.second_opinion), truth) for p, b in firsts])
-        write_json(file, Assumptions(*assumed, BLENDS[np.mean(results, 0).argmax()]).to_json())
+        assumed = [tune_one(bench, dataset, kind) for kind in ("even", "uneven")]
+        tasks = [task for kind in TARGETS for task in draws(bench, dataset, kind, DRAWS)]
+        write_json(file, Assumptions(*assumed, tune_blend(tasks, *assumed)).to_json())
     return Assumptions.of(json.loads(file.read_text()))
 
 
