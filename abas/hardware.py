@@ -1,5 +1,8 @@
 """The device and the precision that this process computes with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 
@@ -26,3 +29,13 @@ def dtype(precision: str) -> torch.dtype:
 def batch_size(image_size: int) -> int:
     """The fastest batch for inference. On a CPU that is one whose activations fit the cache."""
     return 128 if on_gpu() else min(max(4 * 224**2 // image_size**2, 1), 128)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from abas import hardware
 from abas.config import Config
 from abas.ems import signals, snapshots
 from abas.ems.scores import PAPER_SIGNALS, Score
@@ -38,11 +39,14 @@ def run(name: str, score: Score, job: Job, files: dict[str, bytes], seconds: flo
     """Do `job` on the stored task `name`. After `seconds`, it ends with what it has."""
     started = time.monotonic()
     loop = loop_for(task.load(name), job)
+    # Steps on cached features are so short that threads mostly wait, above all on a busy machine.
+    threads = torch.get_num_threads() if loop.learner.backbone else 1
     try:
-        if job.teacher:
-            result = _teach(loop, job, files, started + seconds)
-        else:
-            result = Training(loop, score, files).run(job.budget, started + seconds)
+        with hardware.threads(threads):
+            if job.teacher:
+                result = _teach(loop, job, files, started + seconds)
+            else:
+                result = Training(loop, score, files).run(job.budget, started + seconds)
     except StoppedError as stop:
         result = Result(Outcome(str(stop), step=loop.step))
     return replace(result, outcome=replace(result.outcome, seconds=time.monotonic() - started))

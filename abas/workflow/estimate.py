@@ -35,12 +35,8 @@ RAY_BYTES = 2**29
 def check(source: Path, target: Path, request: Request, progress: Progress) -> dict[str, Any]:
     plan, inputs = start.plan(source, target, request, False, progress)
     progress.update("Timing a few steps", 0, 1)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # as in a worker
-    try:
+    with hardware.threads(1):  # as in a worker
         estimate = _estimate(plan, inputs)
-    finally:
-        torch.set_num_threads(threads)
     return {
         "classes": inputs.class_counts,
         "source_images": len(inputs.source.ids),
