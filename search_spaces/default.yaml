@@ -50,6 +50,21 @@ start:
     weight: 0.053
     weight_decay: 0.004
     width: 78
+  - bottleneck: 181
+    centre: 0.96
+    depth: 4
+    dropout: 0.54
+    head: relu
+    lr: 0.034
+    mcc: 2.7
+    method: cdan
+    neighbours: 0.6
+    norm: batch
+    reweight: 0.74
+    self_training: 0.2
+    weight: 0.061
+    weight_decay: 0.004
+    width: 192
   - bottleneck: 72
     centre: 0.81
     depth: 4
@@ -65,21 +80,6 @@ start:
     weight: 0.44
     weight_decay: 0.004
     width: 394
-  - bottleneck: 149
-    centre: 0.43
-    depth: 4
-    dropout: 0.53
-    head: relu
-    lr: 0.019
-    mcc: 0.51
-    method: alda
-    neighbours: 1.1
-    norm: layer
-    reweight: 0.031
-    self_training: 0.02
-    weight: 0.26
-    weight_decay: 0.004
-    width: 353
 exits:
   mu: {range: [1, 100], log: true}
   temperature: {range: [1, 5], log: true}
