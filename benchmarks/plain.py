@@ -22,7 +22,7 @@ from abas.adaptation.branch import Output
 from abas.config import Config
 
 DEVICE = hardware.device()
-LOADERS = 4 if DEVICE.type == "cuda" else 0  # on a CPU, loader processes only compete for its cores
+LOADERS = 4 if hardware.on_gpu() else 0  # on a CPU, loader processes only compete for its cores
 NORMALISE = [
     transforms.ToTensor(),
     transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),

@@ -12,7 +12,7 @@ from abas import hardware, memory
 from abas.cluster.local import attempt
 from abas.records import Delivery, Order
 
-ON_GPU = hardware.device().type == "cuda"
+ON_GPU = hardware.on_gpu()
 SPAWN = multiprocessing.get_context("spawn")
 Work = Callable[[], object]
 
