@@ -17,6 +17,7 @@ TARGETS = {
     "whole": ("whole",),
     "uneven": ("tail", "tail", "half", "half", "mild"),
 }
+DRAWS = 60
 Draw = tuple[Domains, Tensor]
 
 
@@ -60,9 +61,9 @@ def whole(bench: Bench, case: Case) -> Draw:
 
 
 @cache
-def draws(bench: Bench, dataset: str, kind: str, count: int) -> list[Draw]:
+def draws(bench: Bench, dataset: str, kind: str) -> list[Draw]:
     conditions = TARGETS[kind]
-    return [draw(bench, dataset, conditions[i // 6 % len(conditions)], i) for i in range(count)]
+    return [draw(bench, dataset, conditions[i // 6 % len(conditions)], i) for i in range(DRAWS)]
 
 
 def accuracy(p: Tensor, truth: Tensor) -> float:

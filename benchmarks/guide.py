@@ -26,7 +26,7 @@ from benchmarks.draws import TARGETS, Draw, accuracy, draw, draws, whole
 from benchmarks.tasks import DRAWN, Bench, arguments, cases, on_all_cores, show
 
 DATASETS = ("office31", "pacs")
-DRAWS, EVALUATIONS, AVERAGED = 60, 120, 12
+EVALUATIONS, AVERAGED = 120, 12
 BOUNDS = {s.name: s.metadata["range"] for s in fields(Assumption) if s.name != "nuisance"}
 NUISANCES = (0, 1, 2, 4)
 SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
@@ -63,7 +63,7 @@ def tune_one(bench: Bench, dataset: str, kind: str) -> Assumption:
     """The nuisance weight comes last, and only uneven targets get one."""
 
     def worth(assumed: Assumption) -> float:
-        tasks = enumerate(draws(bench, dataset, kind, DRAWS))
+        tasks = enumerate(draws(bench, dataset, kind))
         return np.mean(
             [accuracy(Labeller(d, assumed).refined(d.graphs[i % 2]), y) for i, (d, y) in tasks]
         )
@@ -110,7 +110,7 @@ def tune(bench: Bench, dataset: str) -> Assumptions:
     file = bench.out / "guide" / f"{dataset}.json"
     if not file.exists():
         assumed = [tune_one(bench, dataset, kind) for kind in ("even", "uneven")]
-        tasks = [task for kind in TARGETS for task in draws(bench, dataset, kind, DRAWS)]
+        tasks = [task for kind in TARGETS for task in draws(bench, dataset, kind)]
         write_json(file, Assumptions(*assumed, tune_blend(tasks, *assumed)).to_json())
     return Assumptions.of(json.loads(file.read_text()))
 
@@ -129,7 +129,7 @@ def held_out(bench: Bench, dataset: str) -> dict[str, Any]:
 
 def measure(bench: Bench, job: tuple[str, str]) -> tuple[object, ...]:
     constants, results = Assumptions.of(held_out(bench, job[0])), []
-    for domains, truth in draws(bench, *job, DRAWS):
+    for domains, truth in draws(bench, *job):
         guide = Guide(domains, constants)
         steps = guide.cautious.linear, guide.cautious.smoothed(), guide.first, guide.beliefs
         results.append([accuracy(p, truth) for p in steps])
