@@ -18,10 +18,11 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from abas import groups
 from abas.adaptation.assumptions import Assumption, Assumptions
 from abas.adaptation.graph import Graph, standard
 from abas.adaptation.kernel import second_opinion
-from abas.adaptation.linear import Ridge, class_means, discriminate, principal_axes, scatter, unit
+from abas.adaptation.linear import Ridge, discriminate, principal_axes, scatter, unit
 
 DIMENSIONS = 512
 ROUNDS = 8
@@ -52,7 +53,7 @@ class Domains:
         source, self.target = unit((source - origin) @ self._axes), (target - origin) @ self._axes
         self.source, self.labels, self.classes = source, labels, int(labels.max()) + 1
         self.shares = torch.bincount(labels) / len(labels)
-        self.means = class_means(source, labels, self.classes)
+        self.means = groups.means(source, labels, self.classes)
         self.within = scatter(source - self.means[labels]) / len(source)
         self.ridge = Ridge(source, labels, self.classes)
 
@@ -95,7 +96,7 @@ class Labeller:
         return second_opinion(domains.source, domains.labels, self._target, beliefs.argmax(1))
 
     def evenness(self) -> float:
-        return effective_classes(self.smoothed().argmax(1)) / self._domains.classes
+        return groups.effective_count(self.smoothed().argmax(1)) / self._domains.classes
 
     def affinity(self) -> Tensor:
         return _affinity(self._domains.graphs[0], self._assumed)
@@ -118,12 +119,12 @@ class Labeller:
         domains, assumed, classes = self._domains, self._assumed, self._domains.classes
         counts = torch.bincount(guess, minlength=classes)
         # Class against class, so that the shares do not count as a shift.
-        gaps = class_means(self._target[trusted], guess, classes) - domains.means
+        gaps = groups.means(self._target[trusted], guess, classes) - domains.means
         target = unit(self._target - assumed.recentre * gaps[counts > 0].mean(0))
 
         weight, known = assumed.target_weight / len(target), target[trusted]
         pull = (weight * counts / (weight * counts + domains.shares)).unsqueeze(1)
-        means = domains.means.lerp(class_means(known, guess, classes), pull)
+        means = domains.means.lerp(groups.means(known, guess, classes), pull)
         within = domains.within + weight * scatter(known - means[guess])
         within += scatter((domains.means - means) * domains.shares.sqrt().unsqueeze(1))
         within += assumed.nuisance * domains.nuisance
@@ -135,19 +136,15 @@ class Guide:
     def __init__(self, domains: Domains, assumptions: Assumptions) -> None:
         self.cautious = Labeller(domains, assumptions.uneven)
         even = assumptions.blend.even_share(self.cautious.evenness())
-        parts = (even, Labeller(domains, assumptions.even)), (1 - even, self.cautious)
+        parts = [(even, Labeller(domains, assumptions.even))] if even else []
+        parts += [(1 - even, self.cautious)] if even < 1 else []
         ways = list(product(domains.graphs, OWN_SHARES))
-        runs = [weight * part.refined(*way) for weight, part in parts if weight for way in ways]
+        runs = [weight * part.refined(*way) for weight, part in parts for way in ways]
         self.first = torch.stack(runs).sum(0) / len(ways)
         second = self.cautious.second_opinion(self.first)
         self.beliefs = self.first.lerp(second, assumptions.blend.second_opinion)
         self.affinity = torch.stack([weight * part.affinity() for weight, part in parts]).sum(0)
         """How much each neighbour in the first graph counts, [N, k]."""
-
-
-def effective_classes(labels: Tensor) -> float:
-    """How many equal classes would have the entropy of these labels."""
-    return float(torch.special.entr(labels.bincount() / len(labels)).sum().exp())
 
 
 def _affinity(graph: Graph, assumed: Assumption) -> Tensor:

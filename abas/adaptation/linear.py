@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abas import groups
+
 
 def unit(x: Tensor) -> Tensor:
     return F.normalize(x, dim=1)
@@ -13,18 +15,9 @@ def scatter(x: Tensor) -> Tensor:
     return x.T @ x
 
 
-def class_sums(x: Tensor, labels: Tensor, classes: int) -> Tensor:
-    return torch.zeros(classes, x.shape[1]).index_add_(0, labels, x)
-
-
-def class_means(x: Tensor, labels: Tensor, classes: int) -> Tensor:
-    counts = torch.bincount(labels, minlength=classes).clamp(min=1)
-    return class_sums(x, labels, classes) / counts.unsqueeze(1)
-
-
 def moments(x: Tensor, labels: Tensor, classes: int) -> Tensor:
     """x^T (one-hot labels - 1/K), without the memory that the one-hot labels would take."""
-    sums = class_sums(x, labels, classes)
+    sums = groups.sums(x, labels, classes)
     return (sums - sums.mean(0)).T
 
 

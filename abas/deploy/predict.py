@@ -77,16 +77,15 @@ class Predictor:
         pool = ThreadPoolExecutor(
             min(threads, 16), initializer=torch.set_num_threads, initargs=(1,)
         )
-        try:
-            for done, pairs in enumerate(
-                pool.map(lambda chunk: self._chunk(chunk, work), chunks), 1
-            ):
-                self._progress.update("Predicting", done, len(chunks))
-                read += len(pairs)
-                yield from pairs
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads)
+        with hardware.threads(threads):  # the pool's setting would outlast it
+            try:
+                answers = pool.map(lambda chunk: self._chunk(chunk, work), chunks)
+                for done, pairs in enumerate(answers, 1):
+                    self._progress.update("Predicting", done, len(chunks))
+                    read += len(pairs)
+                    yield from pairs
+            finally:
+                pool.shutdown(cancel_futures=True)
         if not read:
             raise InputError("none of the images can be read")
 

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abas import groups
+
 DIMENSIONS = 64
 
 
@@ -22,7 +24,7 @@ def kmeans(x: Tensor, start: Tensor, rounds: int = 30) -> Tensor:
     """Lloyd's algorithm from the centroids of the groups `start`. Clusters are numbered from 0."""
     clusters = start.unique(return_inverse=True)[1]
     for _ in range(rounds):
-        centres = _centroids(x, clusters)
+        centres = groups.means(x, clusters)
         nearest = torch.addmm(centres.square().sum(1), x, centres.T, alpha=-2).argmin(1)
         if torch.equal(nearest, clusters):
             break
@@ -45,7 +47,7 @@ def silhouette(x: Tensor, clusters: Tensor) -> float:
 
 def explained_variance(x: Tensor, clusters: Tensor) -> float:
     """Variance between clusters over all variance: Calinski-Harabasz without its size factor."""
-    within = (x - _centroids(x, clusters)[clusters]).square().sum()
+    within = (x - groups.means(x, clusters)[clusters]).square().sum()
     total = (x - x.mean(0)).square().sum()
     return float(1 - within / total) if total > 0 else 0.0
 
@@ -56,17 +58,5 @@ def calinski_harabasz(explained: float, images: int, clusters: int) -> float:
 
 def v_measure(first: Tensor, second: Tensor) -> float:
     joint = first * (int(second.max()) + 1) + second
-    a, b, both = (
-        entropy(torch.bincount(labels) / len(labels)) for labels in (first, second, joint)
-    )
+    a, b, both = map(groups.label_entropy, (first, second, joint))
     return float(2 * (a + b - both) / (a + b)) if a + b > 0 else 1.0
-
-
-def entropy(p: Tensor) -> Tensor:
-    result: Tensor = torch.special.entr(p).sum(-1)
-    return result
-
-
-def _centroids(x: Tensor, clusters: Tensor) -> Tensor:
-    sizes = torch.bincount(clusters).unsqueeze(1)
-    return x.new_zeros(len(sizes), x.shape[1]).index_add_(0, clusters, x) / sizes

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abas import groups
 from abas.ems import clustering
-from abas.ems.clustering import entropy as entropy_of
 from abas.records import Signals
 
 CLUSTERED = 1024
@@ -68,12 +68,12 @@ def measure(evidence: Evidence, names: Iterable[str]) -> Signals:
 
 @signal
 def entropy(e: Evidence) -> float:
-    return float(entropy_of(e.p).mean()) / math.log(e.classes)
+    return float(groups.entropy(e.p).mean()) / math.log(e.classes)
 
 
 @signal
 def diversity(e: Evidence) -> float:
-    return float(entropy_of(e.p.mean(0))) / math.log(e.classes)
+    return float(groups.entropy(e.p.mean(0))) / math.log(e.classes)
 
 
 @signal
@@ -150,7 +150,7 @@ def bnm(e: Evidence) -> float:
 def snd(e: Evidence) -> float:
     rows = F.normalize(e.p[:CLUSTERED], dim=1)
     similarity = (rows @ rows.T / 0.05).fill_diagonal_(-1e4)
-    return float(entropy_of(similarity.softmax(1)).mean()) / math.log(max(len(rows), 2))
+    return float(groups.entropy(similarity.softmax(1)).mean()) / math.log(max(len(rows), 2))
 
 
 @signal

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from abas import hardware, pulse
+from abas import groups, hardware, pulse
 from abas.adaptation.branch import Output
-from abas.adaptation.guide import effective_classes
 from abas.ems.signals import Evidence
 from abas.models.thresholds import HeldOut
 from abas.training.loop import Loop
@@ -73,5 +72,5 @@ def sample(loop: Loop) -> dict[str, Tensor]:
 
 def collapsed(predicted: Tensor, guide: Tensor) -> bool:
     """In effect one class, or under a third as many as the guide finds in the target."""
-    found = effective_classes(guide)
-    return found > 1.5 and effective_classes(predicted) < max(1.1, found / 3)
+    found = groups.effective_count(guide)
+    return found > 1.5 and groups.effective_count(predicted) < max(1.1, found / 3)
