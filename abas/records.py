@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 Signals = dict[str, float]
+PART = -2
+"""The bracket of a job that stands for the steps that another one made before a time limit."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Job:
     """The budget whose checkpoint this job goes on from, if any."""
     teacher: str = ""
     """In a job that trains the early exits alone: the key of the trial that teaches them."""
+
+    @property
+    def is_part(self) -> bool:
+        return self.bracket == PART
 
     @property
     def key(self) -> str:
@@ -60,6 +66,8 @@ class Result:
 
     outcome: Outcome
     files: dict[str, bytes] = field(default_factory=dict)
+    cut_at: int | None = None
+    """The step at which the time ran out, if that was short of the budget."""
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,18 @@ import resource
 import shutil
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import abas
+from abas.ems import snapshots
 from abas.progress import Progress
 from abas.runs.folder import Run, owning
-from abas.training import trial
+from abas.training import loop, trial
 from tests import helpers
 from tests.helpers import ABAS, alive, essence, flags, history, resume, search, until
 
@@ -164,3 +167,52 @@ def test_a_time_limit_ends_endless_work_with_a_whole_model(toy, tmp_path):
     run = search(toy, tmp_path, trials=10**4, steps=10**6, exit_steps=10**6, time_limit="14s")
     assert (run.state(), run.history.reason) == ("stopped", "time limit")
     assert len(abas.load(tmp_path).costs) == 3
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The training steps made so far. To a trial, each takes a minute."""
+    made = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 60 * len(made))
+    monkeypatch.setattr(loop, "pulse", SimpleNamespace(beat=lambda: made.append(1)))
+    monkeypatch.setattr(loop, "time", clock)
+    monkeypatch.setattr(trial, "time", clock)
+    return made
+
+
+def last_predictions(run, key):
+    return snapshots.loads(run.read(key, "snapshots"))[-1].probabilities.tolist()
+
+
+def test_trials_that_a_time_limit_cut_short_go_on_from_where_they_were(toy, tmp_path, steps):
+    settings = {"trials": 1, "steps": 30, "exits": 1}
+    whole = search(toy, tmp_path / "whole", **settings)
+    steps.clear()
+
+    run = search(toy, tmp_path / "cut", **settings, time_limit="750s")
+    assert (run.state(), run.winner.job.budget) == ("stopped", 13)
+    assert len(abas.predict(run.path, toy.target)) == 60
+    run = resume(run, time_limit="750s")
+    assert "none has ended" in abas.status(run.path).verdict()[1]
+    for _ in range(3):
+        run = resume(run, time_limit="750s")
+
+    assert (run.state(), len(steps)) == ("finished", 60)
+    assert list(run.history.trials) == ["0-13", "0-26", "0-30", "1-13", "1-26", "1-30"]
+    assert run.history.source_only.job.budget == run.winner.job.budget == 30
+    for key in whole.history.trials:
+        assert last_predictions(run, key) == last_predictions(whole, key)
+    assert not list(run.path.glob("weights/*checkpoint*"))
+
+
+def test_a_search_that_time_limits_interrupt_does_every_job_once(toy, finished, tmp_path, steps):
+    run = search(toy, tmp_path, time_limit="750s")
+    assert run.history.exits.job.is_part and abas.report(tmp_path).exists()
+    run = resume(resume(run, time_limit="750s"))
+
+    def configurations(run):
+        return {t.job.id for t in run.history.trials_of("") if not t.job.is_part}
+
+    assert configurations(run) == configurations(finished)
+    assert run.state() == "finished" and not run.winner.job.is_part
+    assert (tmp_path / "journal.jsonl").read_text().count('"tell"') == len(run.history.trials)

@@ -48,6 +48,7 @@ def _search(summary: Summary) -> dict[str, Any]:
     sections: dict[str, Any] = {
         "progress": figures.progress(times, [*map(_score, scored)], baseline)
     }
+    scored = [trial for trial in scored if not trial.job.is_part]
     promoted = [trial for trial in scored if trial.job.previous]
     if promoted:
         before = [history.trials[trial.job.key_at(trial.job.previous)] for trial in promoted]

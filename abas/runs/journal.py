@@ -36,7 +36,8 @@ class History:
 
     @property
     def source_only(self) -> Trial | None:
-        return next((t for t in self.trials.values() if t.job.origin == "source-only"), None)
+        latest_first = reversed(self.trials.values())
+        return next((t for t in latest_first if t.job.origin == "source-only"), None)
 
     @property
     def exits(self) -> Trial | None:

@@ -37,7 +37,7 @@ class Summary:
         job, step, score = winner.job, winner.outcome.step, winner.outcome.score or 0
         described = Config.of(job.config).describe()
         lines = [f"Winner: trial {job.id} ({described}) at step {step}, score {score:.3f}."]
-        failed = {trial.outcome.state for trial in self.trials if trial is not baseline}
+        failed = {t.outcome.state for t in self.trials if t.job.origin != "source-only"}
         if winner is baseline and "scored" not in failed:
             how = f"every one {' or '.join(sorted(failed))}" if failed else "none has ended"
             lines.append(f"No adapted trial can be compared with it: {how}.")

@@ -1,7 +1,7 @@
 """One job from start to end: train, take snapshots, keep the best, and hand back the files.
 
-The files are `model` (the best snapshot), `snapshots` (the record of all), and, below the largest
-budget, `checkpoint`. Given back to a later job, they continue the trial exactly.
+The files are `model` (the best snapshot), `snapshots` (the record of all), and, short of the
+largest budget, `checkpoint`. Given back to a later job, they continue the trial exactly.
 """
 
 import math
@@ -47,6 +47,8 @@ def run(name: str, score: Score, job: Job, files: dict[str, bytes], seconds: flo
                 result = _teach(loop, job, files, started + seconds)
             else:
                 result = Training(loop, score, files).run(job.budget, started + seconds)
+        if loop.step < job.budget:
+            result = replace(result, cut_at=loop.step)
     except StoppedError as stop:
         result = Result(Outcome(str(stop), step=loop.step))
     return replace(result, outcome=replace(result.outcome, seconds=time.monotonic() - started))
@@ -90,9 +92,9 @@ class Training:
             if time.monotonic() > deadline:
                 break
         if not self.snapshots:
-            raise StoppedError("collapsed")
+            return Result(Outcome("collapsed", step=loop.step))
         files = {"snapshots": snapshots.dumps(self.snapshots)}
-        if budget < settings.steps:
+        if loop.step < settings.steps:
             files["checkpoint"] = save(loop.state() | {"earlier": torch.stack(self.earlier)})
         picked = max(self.snapshots, key=lambda snapshot: self.score(snapshot.signals))
         loop.learner.load_state_dict(self.best, strict=False)
@@ -137,7 +139,7 @@ def _teach(loop: Loop, job: Job, files: dict[str, bytes], deadline: float) -> Re
     loop.train_to(job.budget, deadline)
     model, measured = _with_exits(loop, weights_of(loop.learner))
     kept = {"model": model}
-    if job.budget < loop.learner.task.settings.steps:
+    if loop.step < loop.learner.task.settings.steps:
         kept["checkpoint"] = save(loop.state())
     return Result(Outcome("scored", measured["exit_agreement"], measured, loop.step), kept)
 
