@@ -92,6 +92,15 @@ def test_predict_at_an_exit_agrees_with_the_module(toy, exported, exit):
     assert [p.confidence for p in predictions] == pytest.approx(confidence.tolist(), abs=1e-3)
 
 
+def test_confidence_orders_the_images_of_a_model_that_is_sure_of_all(toy, exported):
+    model, entries = abas.load(exported), list_images(toy.target)
+    last = model.exits.top.classifier
+    last.weight.data.mul_(1e-2)
+    last.bias.data.copy_(torch.tensor([20.0, 0, 0]))
+    found = [p.confidence for p in Predictor(model, "fp32").predict(entries, model.thresholds())]
+    assert min(found) > 1 - 1e-8 and len(set(found)) > len(entries) / 2
+
+
 def test_images_that_have_left_cost_nothing_more(toy, exported):
     predictor, entries = Predictor(abas.load(exported), "fp32"), list_images(toy.target)
     budget = (1 + predictor.model.costs[0]) / 2

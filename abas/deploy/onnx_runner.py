@@ -28,7 +28,8 @@ def main() -> None:
         image = decode(path, card["preprocessing"]["resize"][0])
         logits, taken = session.run(None, {"image": image, "thresholds": thresholds})
         answer = {"path": str(path), "label": card["classes"][logits.argmax()], "exit": int(taken)}
-        print(json.dumps(answer | {"confidence": float(1 / np.exp(logits - logits.max()).sum())}))
+        odds = np.exp(logits - logits.max(), dtype=float)
+        print(json.dumps(answer | {"confidence": 1 / odds.sum()}))
 
 
 if __name__ == "__main__":

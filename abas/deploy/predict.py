@@ -53,9 +53,7 @@ class Predictor:
     def predict(self, entries: Sequence[Entry], thresholds: list[float]) -> list[Prediction]:
         model = self.model
         return [
-            Prediction(
-                entry.name, model.classes[label], round(p, 4), k + 1, round(model.costs[k], 4)
-            )
+            Prediction(entry.name, model.classes[label], p, k + 1, round(model.costs[k], 4))
             for entry, (label, p, k) in self.each(entries, lambda x: self._leave(x, thresholds))
         ]
 
@@ -112,7 +110,8 @@ class Predictor:
         for before, index in pairwise([-1, *used]):
             hidden, logits = self._stage(index, hidden, index - before - 1)
             stays = log_odds(logits) <= thresholds[index]
-            confidence, label = logits[~stays].softmax(1).max(1)
+            # Adapted models are so sure that fp32 would tie their right and wrong answers at 1.
+            confidence, label = logits[~stays].double().softmax(1).max(1)
             for row, *answer in zip(
                 rows[~stays].tolist(), label.tolist(), confidence.tolist(), strict=True
             ):

@@ -74,7 +74,8 @@ class Evidence:
             {entry.name: entry.path for entry in entries},
             self.snapshot(self.run.winner),
         )
-        order = np.argsort(picked.probabilities[:, 0], kind="stable")
+        # In half precision the top probability is mostly 1, and the runner-up's breaks the tie.
+        order = np.lexsort((-picked.probabilities[:, 1], picked.probabilities[:, 0]))
         shown: dict[str, list[Thumbnail]] = {"Most confident": [], "Least confident": []}
         for group, rows in zip(shown.values(), (order[::-1], order), strict=True):
             for row in rows[:THUMBNAILS]:
