@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers import ABAS, abas, flags, history, require, until
+from tests.helpers import ABAS, abas, alive, flags, history, require, until
 
 HEAD = "10.99.0.1"
 ISOLATED = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -170,3 +170,48 @@ def test_a_cluster_with_no_shared_disk_survives_a_late_and_a_lost_node(toy, tmp_
         "0.0.0.0",
         "::",
     }
+
+
+def autoscaling(file):
+    """Flags and variables for a head whose autoscaler starts nodes of one core on this machine."""
+    provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
+    provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+    node = {"node_config": {}, "min_workers": 0}
+    types = {
+        "ray.head.default": node | {"resources": {"CPU": 0}, "max_workers": 0},
+        "worker": node | {"resources": {"CPU": 1}, "max_workers": 4},
+    }
+    config = {"cluster_name": "test", "provider": provider, "available_node_types": types}
+    config |= {"head_node_type": "ray.head.default", "max_workers": 4, "idle_timeout_minutes": 0.2}
+    config |= {"auth": {}, "file_mounts": {}, "cluster_synced_files": []}
+    config |= {"worker_setup_commands": [], "worker_start_ray_commands": []}
+    file.write_text(json.dumps(config))
+    variables = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    variables["RAY_OVERRIDE_NODE_ID_FOR_TESTING"] = "f" * 51 + "00000"
+    return ["--cpus=0", "--", f"--autoscaling-config={file}"], variables
+
+
+def test_the_autoscaler_adds_the_nodes_of_a_search_and_takes_them_back(toy, tmp_path, hosts):
+    with ExitStack() as stack:
+        private = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+        environment = os.environ | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        environment |= {"RAY_TMPDIR": str(private), "ABAS_AUTOSCALING": "1"}
+
+        def launch(*arguments, **variables):
+            process = subprocess.Popen([*hosts[0], *ABAS, *arguments], env=environment | variables)
+            stack.callback(kill_family, process)
+            return process
+
+        def nodes():
+            with suppress(psutil.NoSuchProcess):
+                family = alive(psutil.Process(head.pid).children(recursive=True))
+                return sum(member.name() == "raylet" for member in family)
+
+        scaling, variables = autoscaling(tmp_path / "nodes.yaml")
+        head = launch("cluster", "head", *scaling, **variables)
+        until(lambda: list(private.glob("ray/session_*/sockets/raylet")), head)
+        run = tmp_path / "run"
+        master = launch("search", *flags(toy, run, address="127.0.0.1:6379", workers=2))
+        until(lambda: nodes() == 1 + 2, master)
+        assert master.wait(300) == 0 and history(run).state == "finished"
+        until(lambda: nodes() == 1, head)

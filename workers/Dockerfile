@@ -11,6 +11,8 @@ RUN python -m venv /opt/abas && /opt/abas/bin/pip install --no-cache-dir "/src[o
 
 FROM python:3.11-slim
 COPY --from=build /opt/abas /opt/abas
+# KubeRay calls `ray` from a login shell, which resets PATH.
+RUN ln -s /opt/abas/bin/abas /opt/abas/bin/ray /usr/local/bin/
 RUN useradd --create-home --uid 1000 abas && install -d -o abas /cache /runs
 ENV PATH=/opt/abas/bin:$PATH ABAS_CACHE=/cache/abas HF_HOME=/cache/hub
 USER abas
