@@ -15,6 +15,8 @@ spec:
   autoscalerOptions:
     idleTimeoutSeconds: 60
     env:
+      # Without this, the autoscaler finds its own address through a public resolver.
+      - {name: RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER, value: "0"}
       - {name: RAY_AUTH_MODE, value: token}
       - &token {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: abas, key: auth_token}}}
   headGroupSpec:
