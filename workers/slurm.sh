@@ -17,7 +17,7 @@ shift
 
 RAY_AUTH_TOKEN=$(openssl rand -hex 32)
 export RAY_AUTH_TOKEN
-export ABAS_CACHE=${ABAS_CACHE:-${TMPDIR:-/tmp}/abas-$USER}
+export ABAS_CACHE=${ABAS_CACHE:-${TMPDIR:-/tmp}/abas-$(id -un)}
 host=${SLURMD_NODENAME:?submit this script with sbatch}
 port=$((20000 + SLURM_JOB_ID % 10000))
 
