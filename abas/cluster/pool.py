@@ -126,7 +126,10 @@ class RayPool:
     def _await_first_node(self) -> None:
         """Whether trials get GPUs depends on the nodes, so there has to be one."""
         limit, began = self._settings.time_limit, time.monotonic()
-        if self._elastic or ray.cluster_resources().get("CPU"):
+        if ray.cluster_resources().get("CPU"):
+            return
+        if self._elastic:
+            self._say("Asking the autoscaler for worker nodes")
             return
         self._say(f"Waiting for a worker node: run `abas cluster join {self._settings.address}`")
         while not ray.cluster_resources().get("CPU"):
