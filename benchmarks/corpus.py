@@ -13,7 +13,7 @@ from abas.searching.space import BUILT_IN
 from benchmarks import guide
 from benchmarks.tasks import BACKBONES, Bench, Case, arguments, cases, on_all_cores, standard
 
-SIZES = {"dinov2": (16, 450), "resnet50": (16, 450), "msdnet": (10, 450)}
+SIZES = {"dinov2": (16, 450), "resnet50": (16, 450), "resnet18": (8, 300), "msdnet": (10, 450)}
 """Trials and steps."""
 SEED = 1000
 """Not a search's usual seed, whose random proposals would then repeat the portfolio."""
@@ -21,6 +21,11 @@ GROUPS = {
     "Office-31 and PACS": standard(),
     "emoji": cases("emoji"),
     "Office-31, ResNet-50": cases("office31", ["whole"], backbone="resnet50"),
+    "ResNet-18, last stage": [
+        Case(*task, condition, "resnet18")
+        for task in (("office31", "amazon", "webcam"), ("pacs", "photo", "cartoon"))
+        for condition in ("whole", "tail", "half")
+    ],
     "digits, end to end": cases("digits", ["whole", "tail"], backbone="msdnet"),
 }
 

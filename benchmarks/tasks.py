@@ -36,6 +36,12 @@ CONDITIONS = ("whole", "tail", "half")
 BACKBONES = {
     "dinov2": {},
     "resnet50": {"backbone": "resnet50.tv_in1k"},
+    "resnet18": {
+        "backbone": "resnet18.a1_in1k",
+        "finetune": "last",
+        "image_size": 96,
+        "space": "finetune",
+    },
     "msdnet": {"backbone": "msdnet_small", "finetune": "all", "image_size": 16, "space": "scratch"},
 }
 
