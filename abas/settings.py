@@ -43,6 +43,11 @@ class Settings(Checked):
     score: str | None = option(
         None, "The label-free score: a name, or a file from `abas calibrate`."
     )
+    shares: str = option(
+        "auto",
+        "The target's class shares, if you know: roughly even, or dominated by one class.",
+        choices=("auto", "even", "dominated"),
+    )
     sampler: str = option("bohb", "How configurations are proposed.", choices=("bohb", "random"))
     trials: int = option(AUTO, "Configurations to try, besides source only.", 0, 10**6)
     exit_trials: int = option(8, "Configurations to try for the early exits.", 0, 10**4)

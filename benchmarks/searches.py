@@ -4,6 +4,7 @@ Early exits are left out: on a frozen backbone they cannot change the top exit.
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,8 @@ GROUPS = {
 }
 
 
-def measure(bench: Bench, case: Case) -> list[float]:
-    run = bench.search("searches", case, exits=1, **held_out_settings(bench, case))
+def measure(bench: Bench, case: Case, group: str = "searches", **settings: Any) -> list[float]:
+    run = bench.search(group, case, exits=1, **held_out_settings(bench, case), **settings)
     rows = graded(run, bench.domain(case.dataset, case.target))
     accuracies = (
         picked(rows, run.history.source_only),
@@ -33,24 +34,20 @@ def measure(bench: Bench, case: Case) -> list[float]:
     return [100 * accuracy for accuracy in accuracies]
 
 
+def compare(groups: dict[str, list[list[float]]]) -> None:
+    table = []
+    for name, results in groups.items():
+        baseline, winner, best = np.array(results).T
+        means = baseline.mean(), winner.mean(), best.mean(), (best - winner).mean()
+        table.append((name, *means, (winner - baseline).min()))
+    show(table, "", "source only", "abas", "best by labels", "regret", "worst against source only")
+
+
 def main() -> None:
     bench, _ = arguments(__doc__)
     everything = list(dict.fromkeys(case for group in GROUPS.values() for case in group))
     results = dict(zip(everything, on_all_cores(partial(measure, bench), everything), strict=True))
-    table = []
-    for name, group in GROUPS.items():
-        baseline, winner, best = np.array([results[case] for case in group]).T
-        table.append(
-            (
-                name,
-                baseline.mean(),
-                winner.mean(),
-                best.mean(),
-                (best - winner).mean(),
-                (winner - baseline).min(),
-            )
-        )
-    show(table, "", "source only", "abas", "best by labels", "regret", "worst against source only")
+    compare({name: [results[case] for case in group] for name, group in GROUPS.items()})
 
 
 if __name__ == "__main__":

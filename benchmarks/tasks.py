@@ -36,6 +36,7 @@ CONDITIONS = ("whole", "tail", "half")
 BACKBONES = {
     "dinov2": {},
     "resnet50": {"backbone": "resnet50.tv_in1k"},
+    "resnet50_96": {"backbone": "resnet50.tv_in1k", "image_size": 96},
     "resnet18": {
         "backbone": "resnet18.a1_in1k",
         "finetune": "last",
@@ -75,6 +76,8 @@ def kept(labels: np.ndarray, condition: str, rng: np.random.Generator) -> np.nda
     if condition == "even":
         counts = np.bincount(labels)
         return lots < 1.5 * counts.min() / counts[labels]
+    if condition == "dominated":  # four fifths are of one class
+        return (rank == 0) | (lots < (rank == 0).sum() / 4 / (rank > 0).sum())
     if condition == "half":
         return rank < (classes + 1) // 2
     return lots < {"whole": 1.0, "mild": 4.0, "tail": 20.0}[condition] ** (-rank / (classes - 1))

@@ -33,6 +33,14 @@ def test_the_guide_keeps_rare_classes_beside_common_ones():
     assert (made.beliefs.argmax(1) == y[rows])[y[rows] % 2 == 1].all()
 
 
+def test_known_shares_settle_whether_a_gap_is_a_shift_or_a_majority():
+    x, y = blobs(1600, 8, 32)
+    pushed = x[800:] + 4 * (x[y == 7].mean(0) - x.mean(0))
+    domains, constants = Domains(x[:800], y[:800], pushed, pushed), Assumptions.of({})
+    assert (Guide(domains, constants, "even").beliefs.argmax(1) == y[800:]).float().mean() > 0.97
+    assert (Guide(domains, constants, "dominated").beliefs.argmax(1) == 7).float().mean() > 0.8
+
+
 @pytest.mark.parametrize("targets", [1, 2, 30])
 def test_a_target_of_identical_images_gets_finite_beliefs(targets):
     x, y = blobs(40, 2, 8)

@@ -207,3 +207,20 @@ def test_too_many_classes_are_refused_before_anything_is_decoded(toy, tmp_path, 
     with pytest.raises(abas.InputError, match="10,000 classes"):
         search(toy, tmp_path / "run", source=tmp_path / "many.txt")
     assert not (own_cache / "pixels").exists()
+
+
+def test_a_target_that_looks_like_one_class_is_questioned_once_unless_that_is_known(toy, tmp_path):
+    def questions(run):
+        return [
+            notice
+            for notice in abas.status(run.path).to_json()["notices"]
+            if "--shares even" in notice
+        ]
+
+    quick = {"target": toy.source / "box", "trials": 1, "exits": 1}
+    (question,) = questions(resume(search(toy, tmp_path / "auto", **quick), trials=2))
+    assert "looks like 'box'" in question
+    known = search(toy, tmp_path / "known", **quick, shares="dominated")
+    assert not questions(known)
+    abas.export(known.path, tmp_path / "best", "config")
+    assert "shares: dominated" in (tmp_path / "best" / "best.yaml").read_text()

@@ -29,6 +29,8 @@ ROUNDS = 8
 TEXTURE = 0.7
 OWN_SHARES = (1, 0.1)
 """Light smoothing spares rare classes, and heavy smoothing clears absent ones. Both get a say."""
+KNOWN = {"even": 1.0, "dominated": 0.0}
+"""For class shares that the user knows: the share of the gap to remove, and of the even run."""
 
 
 class Domains:
@@ -66,11 +68,13 @@ class Domains:
 class Labeller:
     """The three steps under one assumption. Each gives probabilities, [N, K]."""
 
-    def __init__(self, domains: Domains, assumed: Assumption) -> None:
+    def __init__(self, domains: Domains, assumed: Assumption, removed: float | None = None) -> None:
+        """`removed` is the share of the gap to remove, if that is known."""
         self._domains, self._assumed = domains, assumed
         self._classifier = domains.ridge.solve(assumed.nuisance * domains.nuisance)
         gap = domains.target.mean(0)
-        shifted = [unit(domains.target - share * gap) for share in (0, 0.25, 0.5, 0.75, 1)]
+        shares = (0, 0.25, 0.5, 0.75, 1) if removed is None else (removed,)
+        shifted = [unit(domains.target - share * gap) for share in shares]
         margins = -torch.stack(
             [(x @ self._classifier).topk(2).values.diff().mean() for x in shifted]
         )
@@ -133,10 +137,11 @@ class Labeller:
 
 
 class Guide:
-    def __init__(self, domains: Domains, assumptions: Assumptions) -> None:
-        self.cautious = Labeller(domains, assumptions.uneven)
-        even = assumptions.blend.even_share(self.cautious.evenness())
-        parts = [(even, Labeller(domains, assumptions.even))] if even else []
+    def __init__(self, domains: Domains, assumptions: Assumptions, shares: str = "auto") -> None:
+        known = KNOWN.get(shares)
+        self.cautious = Labeller(domains, assumptions.uneven, known)
+        even = assumptions.blend.even_share(self.cautious.evenness()) if known is None else known
+        parts = [(even, Labeller(domains, assumptions.even, known))] if even else []
         parts += [(1 - even, self.cautious)] if even < 1 else []
         ways = list(product(domains.graphs, OWN_SHARES))
         runs = [weight * part.refined(*way) for weight, part in parts for way in ways]

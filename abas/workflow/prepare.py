@@ -67,9 +67,8 @@ class Preparation:
         tables = self.features(settings, weights, pretrained)
         pixels = {"source": self.source.pixels.table(self.source.ids)}
         pixels["target"] = self.target.pixels.table(self.target.ids)
-        guided = self._guide(
-            FixedFeatures(tables if pretrained else pixels), pretrained, assumptions
-        )
+        fixed = FixedFeatures(tables if pretrained else pixels)
+        guided = self._guide(fixed, pretrained, assumptions, settings.shares)
         tables = pixels if settings.finetune == "all" else tables
         classes, labels = len(self.source.classes), self.source.labels
         return Task(settings, classes, self.layout, weights, pretrained, tables, labels, guided)
@@ -108,7 +107,7 @@ class Preparation:
         return {name: shelves[f"view{view}"].table(of.ids) for name, (of, view) in wanted.items()}
 
     def _guide(
-        self, fixed: "FixedFeatures", pretrained: bool, assumptions: Assumptions
+        self, fixed: "FixedFeatures", pretrained: bool, assumptions: Assumptions, shares: str
     ) -> dict[str, Tensor]:
         labels, classes = np.array(self.source.labels), len(self.source.classes)
         top = self.layout.top
@@ -119,7 +118,7 @@ class Preparation:
         known, texture = fixed.of("target", high, first), fixed.of("target", low, first)
         source = fixed.of("source", high, rows)
         domains = Domains(source, torch.from_numpy(labels[rows]), known, texture)
-        made = Guide(domains, assumptions)
+        made = Guide(domains, assumptions, shares)
         neighbours = [domains.nearest(fixed.of("target", high, part)) for part in others]
 
         def extended(p: Tensor) -> list[Tensor]:

@@ -17,7 +17,7 @@ from abas.models import catalogue
 from abas.models.backbone import Layout
 from abas.progress import Progress
 from abas.records import Job, Order, Pool, Trial
-from abas.runs.folder import Plan, Run
+from abas.runs.folder import Plan, Run, write_plan
 from abas.searching.bohb import Bohb
 from abas.searching.brackets import ETA, rungs
 from abas.searching.master import Master
@@ -79,6 +79,7 @@ class Stages:
         try:
             pretrained, assumed = self.run.plan.pretrained, Assumptions.of(self.score.guide)
             task = self.preparation.task(self.settings, self.weights, pretrained, assumed)
+            self._question_a_majority(task)
             left = self.deadline - time.monotonic()
             finished = self._branches(task, time.monotonic() + left * (1 - EXITS_SHARE * teaches))
             winner = self.run.history.winner
@@ -90,6 +91,20 @@ class Stages:
         except OutOfTimeError:
             return False
         return finished
+
+    def _question_a_majority(self, task: Task) -> None:
+        """A large shift can push a whole target into one class. Only the user can tell."""
+        plan, (count, label) = self.run.plan, task.guide["label"].bincount().max(0)
+        share = int(count) / task.targets
+        notice = (
+            f"{share:.0%} of the target looks like '{plan.classes[label]}'. If it is not, the "
+            "shift has misled abas: search again with --shares even, or a stronger backbone"
+        )
+        surprising = self.settings.shares == "auto" and share > max(0.5, 1.8 / task.classes)
+        if surprising and notice not in plan.notices:
+            self.progress.say(notice)
+            self.run.plan = replace(plan, notices=[*plan.notices, notice])
+            write_plan(self.run.path, self.run.plan)
 
     def _branches(self, task: Task, deadline: float) -> bool:
         bohb = branch_search(self.run.plan)
