@@ -124,6 +124,19 @@ def test_a_trial_that_predicts_one_class_is_collapsed(toy):
     assert (outcome.state, outcome.score) == ("collapsed", None) and outcome.step < 300
 
 
+def test_a_trial_that_only_starts_on_one_class_goes_on(toy, monkeypatch):
+    on_probe = observe.on_probe
+
+    def unsettled(loop):
+        output = on_probe(loop)
+        output.logits[:, 0] += 100 * (loop.step <= 30)
+        return output
+
+    monkeypatch.setattr(observe, "on_probe", unsettled)
+    result = run(task_of(toy, steps=60, snapshot_every=10)[0], EVERYTHING, 60)
+    assert [s.step for s in snapshots.loads(result.files["snapshots"])] == [40, 50, 60]
+
+
 def test_one_class_is_no_collapse_on_a_target_of_one_class():
     one, mixed = torch.zeros(90, dtype=torch.long), torch.arange(90) % 3
     assert observe.collapsed(one, mixed) and not observe.collapsed(one, one)

@@ -27,6 +27,8 @@ from abas.training.loop import Loop
 
 SURE = 0.75
 """The mean confidence from which too few classes are a collapse, and not just a slow start."""
+SETTLED = 50
+"""Before this step a new network's statistics lag behind its weights, which mimics a collapse."""
 REMEMBERED = 3
 """How many earlier predictions the consistency signal looks back on."""
 
@@ -110,7 +112,7 @@ class Training:
         evidence = observe.evidence(loop, target, torch.stack(self.earlier))
         self.earlier = [*self.earlier, evidence.predicted][-REMEMBERED:]
         if evidence.p.amax(1).mean() > SURE and observe.collapsed(evidence.predicted, guide):
-            if observe.collapsed(self.earlier[-2], guide):
+            if loop.step >= SETTLED and observe.collapsed(self.earlier[-2], guide):
                 raise StoppedError("collapsed")
             return
         wanted = (
