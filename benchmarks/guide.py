@@ -30,6 +30,8 @@ EVALUATIONS, AVERAGED = 120, 12
 BOUNDS = {s.name: s.metadata["range"] for s in fields(Assumption) if s.name != "nuisance"}
 NUISANCES = (0, 1, 2, 4)
 SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
+RIVAL = 0.9
+"""Not tuned: few of these tasks have features weak enough for it to matter."""
 Constants = TypeVar("Constants", Assumption, Blend)
 
 
@@ -98,7 +100,7 @@ def tune_blend(tasks: list[Draw], even: Assumption, uneven: Assumption) -> Blend
     def firsts(blend: Blend) -> list[tuple[Labeller, Tensor, Tensor]]:
         return [(c, torch.lerp(*ends, blend.even_share(e)), y) for c, e, ends, y in opinions]
 
-    blends = (Blend(percent / 100) for percent in range(70, 92, 2))
+    blends = (Blend(percent / 100, rival=RIVAL) for percent in range(70, 92, 2))
     blend = max(blends, key=lambda b: sum(accuracy(p, y) for _, p, y in firsts(b)))
     pairs = [(p, cautious.second_opinion(p), y) for cautious, p, y in firsts(blend)]
     share = max(SHARES, key=lambda s: sum(accuracy(p.lerp(q, s), y) for p, q, y in pairs))
@@ -131,7 +133,8 @@ def measure(bench: Bench, job: tuple[str, str]) -> tuple[object, ...]:
     constants, results = Assumptions.of(held_out(bench, job[0])), []
     for domains, truth in draws(bench, *job):
         guide = Guide(domains, constants)
-        steps = guide.cautious.linear, guide.cautious.smoothed(), guide.first, guide.beliefs
+        cautious = guide.reading.cautious
+        steps = cautious.linear, cautious.smoothed(), guide.reading.beliefs, guide.beliefs
         results.append([accuracy(p, truth) for p in steps])
     return ", ".join(job), *np.mean(results, 0)
 

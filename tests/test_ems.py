@@ -24,8 +24,8 @@ def evidence(images=300, classes=5, width=10):
     made = Guide(domains, Assumptions.of({}))
     beliefs, likeliest = made.beliefs.topk(2)
     known = {"label": y, "classes": likeliest, "beliefs": beliefs}
-    known |= {"neighbours": domains.graphs[0].neighbours, "affinity": made.affinity}
-    known |= made.cautious.alignment()
+    known |= {"neighbours": domains.graphs[0].neighbours, "affinity": made.reading.affinity}
+    known |= made.reading.cautious.alignment()
     return signals.Evidence(logits.softmax(1), x, logits[:50], x[:50], y[:50], y[None], known)
 
 
@@ -105,7 +105,7 @@ def test_aligned_agreement_sees_through_a_shift_that_uneven_classes_hide():
     x, y = blobs(1200, 4, 16, spread=2)
     target, truth = x[600:][y[600:] < 2] + 1, y[600:][y[600:] < 2]
     domains = Domains(x[:600], y[:600], target, target)
-    known = Guide(domains, Assumptions.of({})).cautious.alignment()
+    known = Guide(domains, Assumptions.of({})).reading.cautious.alignment()
     split = torch.where(torch.arange(len(truth)) % 2 == 0, truth, truth + 2)
     right, wrong = (
         signals.aligned_agreement(replace(evidence(), p=torch.eye(4)[labels], guide=known))

@@ -33,6 +33,27 @@ def test_the_guide_keeps_rare_classes_beside_common_ones():
     assert (made.beliefs.argmax(1) == y[rows])[y[rows] % 2 == 1].all()
 
 
+def test_a_shift_towards_one_class_is_not_taken_for_a_majority():
+    """The classes fade, and all move a fifth of the way to class 7. Most features are noise."""
+    torch.manual_seed(0)
+    x, y = blobs(1600, 8, 32)
+    pushed = x.mean(0).lerp(x[y == 7].mean(0), 0.2) + 0.1 * (x[800:] - x.mean(0))
+    source = torch.cat([x[:800], 4 * torch.randn(800, 64)], 1)
+    target = torch.cat([pushed, 5 * torch.randn(800, 64)], 1)
+    domains, constants = Domains(source, y[:800], target, pushed), Assumptions.of({})
+    unrivalled = replace(constants, blend=replace(constants.blend, rival=0))
+    assert (Guide(domains, unrivalled).beliefs.argmax(1) == 7).float().mean() > 0.8
+    assert (Guide(domains, constants).beliefs.argmax(1) == y[800:]).float().mean() > 0.7
+
+
+@pytest.mark.parametrize("others", [0, 3, 25])
+def test_a_real_majority_is_not_taken_for_a_shift(others):
+    x, y = blobs(6400, 8, 32)
+    rows = torch.cat([(y[800:] == k).nonzero()[: others if k else 700, 0] for k in range(8)]) + 800
+    made = guide(x[:800], y[:800], x[rows] + 1, x[rows])
+    assert (made.beliefs.argmax(1) == y[rows]).float().mean() > 0.97
+
+
 def test_known_shares_settle_whether_a_gap_is_a_shift_or_a_majority():
     x, y = blobs(1600, 8, 32)
     pushed = x[800:] + 4 * (x[y == 7].mean(0) - x.mean(0))

@@ -9,7 +9,9 @@ Trials may train on it, and the score compares each trial with it. No trial can 
 
 Both classifiers learn to ignore the directions in which close neighbours in the target differ.
 The steps run once for even class shares and once for uneven ones, and how even step 2 looks sets
-the blend of the two. A kernel classifier's second opinion on that blend has a share in the result.
+the blend of the two: a reading. A shift can pass for a large class, so a doubtful reading gets a
+rival that removes the whole gap, and wins if it fits clearly better. A kernel classifier's second
+opinion on the winner has a share in the result.
 """
 
 from collections.abc import Callable
@@ -22,13 +24,15 @@ from abas import groups
 from abas.adaptation.assumptions import Assumption, Assumptions
 from abas.adaptation.graph import Graph, standard
 from abas.adaptation.kernel import second_opinion
-from abas.adaptation.linear import Ridge, discriminate, principal_axes, scatter, unit
+from abas.adaptation.linear import Ridge, discriminate, principal_axes, root, scatter, unit
 
 DIMENSIONS = 512
 ROUNDS = 8
 TEXTURE = 0.7
 OWN_SHARES = (1, 0.1)
 """Light smoothing spares rare classes, and heavy smoothing clears absent ones. Both get a say."""
+ARRIVED = 0.3
+"""The arrival from which a reading's class shares are believed, and it gets no rival."""
 KNOWN = {"even": 1.0, "dominated": 0.0}
 """For class shares that the user knows: the share of the gap to remove, and of the even run."""
 
@@ -64,6 +68,21 @@ class Domains:
         similarity = unit((others - self._mean) @ self._axes) @ self._centred.T
         return similarity.topk(self.graphs[0].neighbours.shape[1]).indices
 
+    def arrival(self, p: Tensor) -> float:
+        """How far the target's mean has come from even shares towards these, as a discriminant sees
+        it. Real class shares carry it much of the way, and a shift that passes for them little."""
+        origin = self.means.mean(0)
+        expected, found = self.means[p.argmax(1)].mean(0), unit(self.target).mean(0)
+        ways = torch.stack([expected, found], 1) - origin.unsqueeze(1)
+        whole, come = torch.linalg.solve_triangular(root(self.within, 0.5), ways, upper=False).T
+        return float(whole @ come / (whole @ whole).clamp(min=1e-8))
+
+    def fit(self, p: Tensor) -> float:
+        """The target's projection on the source means of its labels, whatever its shift."""
+        expected = self.means[p.argmax(1)]
+        expected = expected - expected.mean(0)
+        return float((expected * unit(self.target)).sum() / expected.norm().clamp(min=0.1))
+
 
 class Labeller:
     """The three steps under one assumption. Each gives probabilities, [N, K]."""
@@ -78,7 +97,8 @@ class Labeller:
         margins = -torch.stack(
             [(x @ self._classifier).topk(2).values.diff().mean() for x in shifted]
         )
-        self._target = shifted[int((margins >= 0.93 * margins.max()).nonzero().max())]
+        chosen = int((margins >= 0.93 * margins.max()).nonzero().max())
+        self.removed, self._target = shares[chosen], shifted[chosen]
         self.linear = (2 * self._evidence(self._target)).softmax(1)
 
     def smoothed(self) -> Tensor:
@@ -136,20 +156,39 @@ class Labeller:
         return (assumed.sharpness * cosines + assumed.anchor * self._evidence(target)).softmax(1)
 
 
-class Guide:
-    def __init__(self, domains: Domains, assumptions: Assumptions, shares: str = "auto") -> None:
-        known = KNOWN.get(shares)
-        self.cautious = Labeller(domains, assumptions.uneven, known)
-        even = assumptions.blend.even_share(self.cautious.evenness()) if known is None else known
-        parts = [(even, Labeller(domains, assumptions.even, known))] if even else []
+class Reading:
+    """Both assumptions' labels, blended. `removed` and `even` are estimated unless given."""
+
+    def __init__(
+        self,
+        domains: Domains,
+        assumptions: Assumptions,
+        removed: float | None = None,
+        even: float | None = None,
+    ) -> None:
+        self.cautious = Labeller(domains, assumptions.uneven, removed)
+        if even is None:
+            even = assumptions.blend.even_share(self.cautious.evenness())
+        parts = [(even, Labeller(domains, assumptions.even, removed))] if even else []
         parts += [(1 - even, self.cautious)] if even < 1 else []
         ways = list(product(domains.graphs, OWN_SHARES))
         runs = [weight * part.refined(*way) for weight, part in parts for way in ways]
-        self.first = torch.stack(runs).sum(0) / len(ways)
-        second = self.cautious.second_opinion(self.first)
-        self.beliefs = self.first.lerp(second, assumptions.blend.second_opinion)
+        self.beliefs = torch.stack(runs).sum(0) / len(ways)
         self.affinity = torch.stack([weight * part.affinity() for weight, part in parts]).sum(0)
         """How much each neighbour in the first graph counts, [N, k]."""
+
+
+class Guide:
+    def __init__(self, domains: Domains, assumptions: Assumptions, shares: str = "auto") -> None:
+        known, blend = KNOWN.get(shares), assumptions.blend
+        self.reading = first = Reading(domains, assumptions, known, known)
+        doubted = known is None and blend.rival and first.cautious.removed < 1
+        if doubted and domains.arrival(first.beliefs) < ARRIVED:
+            rival = Reading(domains, assumptions, removed=1)
+            if blend.rival * domains.fit(rival.beliefs) > domains.fit(first.beliefs):
+                self.reading = rival
+        second = self.reading.cautious.second_opinion(self.reading.beliefs)
+        self.beliefs = self.reading.beliefs.lerp(second, blend.second_opinion)
 
 
 def _affinity(graph: Graph, assumed: Assumption) -> Tensor:

@@ -44,11 +44,17 @@ class Ridge:
         return weights
 
 
+def root(within: Tensor, shrinkage: float) -> Tensor:
+    """The Cholesky factor of a regularised covariance."""
+    ridge = (shrinkage * within.diagonal().mean() + 1e-6) * torch.eye(len(within))
+    factor: Tensor = torch.linalg.cholesky(within + ridge)
+    return factor
+
+
 def discriminate(means: Tensor, within: Tensor, queries: Tensor, shrinkage: float) -> Tensor:
     """The cosine to each class mean, in the regularised discriminant space."""
-    within = within + (shrinkage * within.diagonal().mean() + 1e-6) * torch.eye(len(within))
-    root, centre = torch.linalg.cholesky(within), means.mean(0)
-    whitened = torch.linalg.solve_triangular(root, (means - centre).T, upper=False)
+    factor, centre = root(within, shrinkage), means.mean(0)
+    whitened = torch.linalg.solve_triangular(factor, (means - centre).T, upper=False)
     span = torch.linalg.qr(whitened[:, :-1])[0]
-    axes = torch.linalg.solve_triangular(root.T, span, upper=True)
+    axes = torch.linalg.solve_triangular(factor.T, span, upper=True)
     return unit((queries - centre) @ axes) @ unit((means - centre) @ axes).T

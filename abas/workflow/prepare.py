@@ -127,14 +127,14 @@ class Preparation:
             return [torch.cat(column) for column in zip(*tops, strict=True)]
 
         beliefs, likeliest = extended(made.beliefs)
-        return made.cautious.alignment() | {
+        return made.reading.cautious.alignment() | {
             "classes": likeliest,
             "beliefs": beliefs,
             "label": likeliest[:, 0].clone(),
             "confidence": beliefs[:, 0].clone(),
             "neighbours": torch.cat([domains.graphs[0].neighbours, *neighbours]),
             "affinity": torch.cat(
-                [made.affinity, *(torch.ones(near.shape) for near in neighbours)]
+                [made.reading.affinity, *(torch.ones(near.shape) for near in neighbours)]
             ),
         }
 
