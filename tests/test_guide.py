@@ -8,7 +8,7 @@ from abas import InputError
 from abas.adaptation import kernel
 from abas.adaptation.assumptions import Assumption, Assumptions
 from abas.adaptation.graph import Graph
-from abas.adaptation.guide import Domains, Guide, Labeller
+from abas.adaptation.guide import Domains, Guide, Labeller, Reading
 from abas.adaptation.linear import unit
 from tests.helpers import blobs
 
@@ -52,6 +52,16 @@ def test_a_real_majority_is_not_taken_for_a_shift(others):
     rows = torch.cat([(y[800:] == k).nonzero()[: others if k else 700, 0] for k in range(8)]) + 800
     made = guide(x[:800], y[:800], x[rows] + 1, x[rows])
     assert (made.beliefs.argmax(1) == y[rows]).float().mean() > 0.97
+
+
+def test_a_majority_with_narrow_margins_is_not_removed_as_a_gap():
+    x, y = blobs(6400, 8, 32, spread=8)
+    rows = torch.cat([(y[800:] == k).nonzero()[: 60 if k else 700, 0] for k in range(8)]) + 800
+    target = x[rows] + 0.3 * (y[rows] == 0)[:, None] * (x[y == 1].mean(0) - x[y == 0].mean(0))
+    domains, constants = Domains(x[:800], y[:800], target, target), Assumptions.of({})
+    first, chosen = Reading(domains, constants), Guide(domains, constants).reading
+    assert first.cautious.removed > chosen.cautious.removed == 0
+    assert (chosen.beliefs.argmax(1) == y[rows]).sum() > (first.beliefs.argmax(1) == y[rows]).sum()
 
 
 def test_known_shares_settle_whether_a_gap_is_a_shift_or_a_majority():

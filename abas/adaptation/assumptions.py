@@ -44,7 +44,9 @@ class Blend(Checked):
 
     even_from: float = option(0.8, "The evenness below which a target is wholly uneven.", 0, 1)
     second_opinion: float = option(0.0, "The share of the kernel classifier.", 0, 1)
-    rival: float = option(0.0, "The share of its fit that counts for the rival reading.", 0, 1)
+    rival: float = option(
+        0.0, "Discount on the fit of a rival that removes the gap; 0 for no rivals.", 0, 1
+    )
 
     def even_share(self, evenness: float) -> float:
         return min(max((evenness - self.even_from) / BLEND, 0), 1)

@@ -9,9 +9,9 @@ Trials may train on it, and the score compares each trial with it. No trial can 
 
 Both classifiers learn to ignore the directions in which close neighbours in the target differ.
 The steps run once for even class shares and once for uneven ones, and how even step 2 looks sets
-the blend of the two: a reading. A shift can pass for a large class, so a doubtful reading gets a
-rival that removes the whole gap, and wins if it fits clearly better. A kernel classifier's second
-opinion on the winner has a share in the result.
+the blend of the two: a reading. A shift and a large class can pass for each other, so a doubtful
+reading gets a rival that removes all of the gap, or none. A kernel classifier's second opinion on
+the winner has a share in the result.
 """
 
 from collections.abc import Callable
@@ -31,8 +31,8 @@ ROUNDS = 8
 TEXTURE = 0.7
 OWN_SHARES = (1, 0.1)
 """Light smoothing spares rare classes, and heavy smoothing clears absent ones. Both get a say."""
-ARRIVED = 0.3
-"""The arrival from which a reading's class shares are believed, and it gets no rival."""
+DOUBTED, BELIEVED = 0.3, 0.5
+"""The arrival below which a reading's class shares are doubted, and above which they are real."""
 KNOWN = {"even": 1.0, "dominated": 0.0}
 """For class shares that the user knows: the share of the gap to remove, and of the even run."""
 
@@ -181,14 +181,27 @@ class Reading:
 class Guide:
     def __init__(self, domains: Domains, assumptions: Assumptions, shares: str = "auto") -> None:
         known, blend = KNOWN.get(shares), assumptions.blend
-        self.reading = first = Reading(domains, assumptions, known, known)
-        doubted = known is None and blend.rival and first.cautious.removed < 1
-        if doubted and domains.arrival(first.beliefs) < ARRIVED:
-            rival = Reading(domains, assumptions, removed=1)
-            if blend.rival * domains.fit(rival.beliefs) > domains.fit(first.beliefs):
-                self.reading = rival
+        self.reading = Reading(domains, assumptions, known, known)
+        if known is None and blend.rival:
+            self.reading = _challenged(self.reading, domains, assumptions)
         second = self.reading.cautious.second_opinion(self.reading.beliefs)
         self.beliefs = self.reading.beliefs.lerp(second, blend.second_opinion)
+
+
+def _challenged(first: Reading, domains: Domains, assumptions: Assumptions) -> Reading:
+    """`first`, unless it took a large class for a shift, or a shift for a large class."""
+    removed, fit = first.cautious.removed, domains.fit(first.beliefs)
+    as_it_is = Labeller(domains, assumptions.uneven, removed=0).smoothed().argmax(1)
+    largest = torch.bincount(as_it_is).max() / len(as_it_is)
+    if removed > 0 and largest > max(0.5, 2 / domains.classes):
+        rival = Reading(domains, assumptions, removed=0, even=0)
+        if domains.arrival(rival.beliefs) > BELIEVED and domains.fit(rival.beliefs) > fit:
+            return rival
+    if removed < 1 and domains.arrival(first.beliefs) < DOUBTED:
+        rival = Reading(domains, assumptions, removed=1)
+        if assumptions.blend.rival * domains.fit(rival.beliefs) > fit:
+            return rival
+    return first
 
 
 def _affinity(graph: Graph, assumed: Assumption) -> Tensor:
