@@ -1,7 +1,7 @@
-"""Residual units for inference on a CPU, one oneDNN kernel for each convolution.
+"""Layers for inference on a CPU, one oneDNN kernel for each convolution or matrix product.
 
-The ReLU and the addition happen while the result is still in registers, and the weights are put
-in the kernel's layout once instead of on every call. `torch.compile` picks the same operators,
+The activation and the addition happen while the result is still in registers, and the weights are
+put in the kernel's layout once instead of on every call. `torch.compile` picks the same operators,
 but takes longer to do so than most predictions last.
 """
 
@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 ONEDNN: Any = torch.ops.mkldnn
+ROWS = 1024
+"""About as many tokens as a batch has. It is a hint for the layout, and others work too."""
 
 
 class Convolution(nn.Module):
@@ -48,13 +50,46 @@ class Unit(nn.Module):
         return maps
 
 
+class Linear(nn.Module):
+    def __init__(self, plain: nn.Linear, scale: Tensor, gelu: bool = False) -> None:
+        """`scale` multiplies the outputs."""
+        super().__init__()
+        self._packed = ONEDNN._reorder_linear_weight(plain.weight * scale.unsqueeze(-1), ROWS)
+        self._bias = None if plain.bias is None else plain.bias * scale
+        self._after: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens: Tensor = ONEDNN._linear_pointwise(x, self._packed, self._bias, *self._after)
+        return tokens
+
+
+def _fuse_transformer(block: Any) -> None:
+    attention, mlp, one = block.attn, block.mlp, torch.tensor(1)
+    attention.qkv = Linear(attention.qkv, one)
+    attention.proj = Linear(attention.proj, getattr(block.ls1, "gamma", one))
+    mlp.fc1 = Linear(mlp.fc1, one, gelu=True)
+    mlp.fc2 = Linear(mlp.fc2, getattr(block.ls2, "gamma", one))
+    mlp.act = block.ls1 = block.ls2 = nn.Identity()
+
+
+def _is_plain_transformer(block: Any) -> bool:
+    return (
+        type(block).__name__ == "Block"
+        and (type(block.attn).__name__, type(block.mlp).__name__) == ("Attention", "Mlp")
+        and repr(block.mlp.act) == repr(nn.GELU())
+    )
+
+
 def fuse_units(module: nn.Module) -> None:
-    """Replace timm's residual units, if they are just convolutions and ReLUs once folded."""
+    """Replace the layers of timm's transformer blocks, and its residual units if they are just
+    convolutions and ReLUs once folded."""
     for name, unit in module.named_children():
         layers = [layer for key, layer in unit.named_children() if key != "downsample"]
         simple = {type(layer) for layer in layers} == {nn.Conv2d, nn.ReLU, nn.Identity}
         if simple and type(unit).__name__ in ("BasicBlock", "Bottleneck"):
             convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2d)]
             setattr(module, name, Unit(convolutions, getattr(unit, "downsample", None)))
+        elif _is_plain_transformer(unit):
+            _fuse_transformer(unit)
         else:
             fuse_units(unit)
