@@ -46,17 +46,22 @@ def test_a_shift_towards_one_class_is_not_taken_for_a_majority():
     assert (Guide(domains, constants).beliefs.argmax(1) == y[800:]).float().mean() > 0.7
 
 
+def majority(y, others):
+    """Rows past the first 800: 700 of class 0, and `others` of each other class."""
+    return torch.cat([(y[800:] == k).nonzero()[: others if k else 700, 0] for k in range(8)]) + 800
+
+
 @pytest.mark.parametrize("others", [0, 3, 25])
 def test_a_real_majority_is_not_taken_for_a_shift(others):
     x, y = blobs(6400, 8, 32)
-    rows = torch.cat([(y[800:] == k).nonzero()[: others if k else 700, 0] for k in range(8)]) + 800
+    rows = majority(y, others)
     made = guide(x[:800], y[:800], x[rows] + 1, x[rows])
     assert (made.beliefs.argmax(1) == y[rows]).float().mean() > 0.97
 
 
 def test_a_majority_with_narrow_margins_is_not_removed_as_a_gap():
     x, y = blobs(6400, 8, 32, spread=8)
-    rows = torch.cat([(y[800:] == k).nonzero()[: 60 if k else 700, 0] for k in range(8)]) + 800
+    rows = majority(y, 60)
     target = x[rows] + 0.3 * (y[rows] == 0)[:, None] * (x[y == 1].mean(0) - x[y == 0].mean(0))
     domains, constants = Domains(x[:800], y[:800], target, target), Assumptions.of({})
     first, chosen = Reading(domains, constants), Guide(domains, constants).reading

@@ -191,9 +191,7 @@ class Guide:
 def _challenged(first: Reading, domains: Domains, assumptions: Assumptions) -> Reading:
     """`first`, unless it took a large class for a shift, or a shift for a large class."""
     removed, fit = first.cautious.removed, domains.fit(first.beliefs)
-    as_it_is = Labeller(domains, assumptions.uneven, removed=0).smoothed().argmax(1)
-    largest = torch.bincount(as_it_is).max() / len(as_it_is)
-    if removed > 0 and largest > max(0.5, 2 / domains.classes):
+    if removed > 0 and _dominated(Labeller(domains, assumptions.uneven, removed=0).smoothed()):
         rival = Reading(domains, assumptions, removed=0, even=0)
         if domains.arrival(rival.beliefs) > BELIEVED and domains.fit(rival.beliefs) > fit:
             return rival
@@ -202,6 +200,10 @@ def _challenged(first: Reading, domains: Domains, assumptions: Assumptions) -> R
         if assumptions.blend.rival * domains.fit(rival.beliefs) > fit:
             return rival
     return first
+
+
+def _dominated(p: Tensor) -> bool:
+    return bool(torch.bincount(p.argmax(1)).max() / len(p) > max(0.5, 2 / p.shape[1]))
 
 
 def _affinity(graph: Graph, assumed: Assumption) -> Tensor:
