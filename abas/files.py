@@ -85,9 +85,14 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
         found = value["format"]
     except (json.JSONDecodeError, KeyError, TypeError):
         raise InputError(f"{path} is damaged or was not written by abas") from None
-    if found != version:
-        raise InputError(f"{path} is in format {found}, and this abas reads {version}: upgrade it")
+    with naming(path):
+        check_format(found, version)
     return value
+
+
+def check_format(found: object, newest: int) -> None:
+    if found not in range(1, newest + 1):
+        raise InputError(f"it is in format {found}, and this abas reads up to {newest}: upgrade it")
 
 
 @contextmanager

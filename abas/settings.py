@@ -8,8 +8,10 @@ from abas.config import METHODS
 from abas.errors import InputError
 from abas.schema import Checked, option
 
-FILE_FORMAT = 1
+FILE_FORMAT = 2
 """Of a settings file, such as best.yaml."""
+OF_FORMAT_1 = {"pooling": "mean"}
+"""What runs, exports and settings files of that format leave unsaid."""
 MAX_STEPS = 10**7
 AUTO = 0
 """A default that depends on the task: see `Settings.completed`."""
@@ -36,6 +38,11 @@ class Settings(Checked):
     weights: str | None = option(None, "A local .safetensors file, or 'none' for random weights.")
     finetune: str = option(
         "none", "How much of the backbone a trial trains.", choices=("none", "last", "all")
+    )
+    pooling: str = option(
+        "auto",
+        "Of a ResNet's last map: its mean, or mean and peak mixed. 'auto' mixes if it is frozen.",
+        choices=("auto", "mean", "mixed"),
     )
     exits: int = option(5, "Exits of the model, the top one included.", 1, 32)
     method: str | None = option(None, "Fix the method; 'none' is source only.", choices=METHODS)
@@ -101,8 +108,10 @@ class Settings(Checked):
         scale = min(max(round((sources / 4000) ** 0.5), 1), 4)
         steps = self.steps or max(scale * (450 if frozen else 900), self.min_steps)
         min_steps = self.min_steps or max(steps // 3, 1)
+        pooling = "mixed" if frozen else "mean"
         return replace(
             self,
+            pooling=pooling if self.pooling == "auto" else self.pooling,
             trials=self.trials or (30 if frozen else 12),
             steps=steps,
             min_steps=min_steps,

@@ -30,7 +30,7 @@ EVALUATIONS, AVERAGED = 120, 12
 BOUNDS = {s.name: s.metadata["range"] for s in fields(Assumption) if s.name != "nuisance"}
 NUISANCES = (0, 1, 2, 4)
 SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
-RIVAL = 0.9
+RIVAL = Assumptions.of({}).blend.rival
 """Not tuned: few of these tasks have features weak enough for it to matter."""
 Constants = TypeVar("Constants", Assumption, Blend)
 
@@ -78,7 +78,7 @@ def tune_one(bench: Bench, dataset: str, kind: str) -> Assumption:
 
 def tune_even_on_both(bench: Bench) -> Assumption:
     standard = [case for dataset in DATASETS for case in cases(dataset, ["whole"])]
-    standard += cases("office31", ["whole"], backbone="resnet50")
+    standard += cases("office31", ["whole"], backbone="resnet50_mean")
     tasks = [whole(bench, case) for case in standard]
     tasks += [draw(bench, dataset, "even", seed) for dataset in DATASETS for seed in range(6)]
 

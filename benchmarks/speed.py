@@ -124,11 +124,11 @@ def inference(_: Path, __: Path, sample: Path) -> list[Row]:
     for name in ("resnet50", DINO):
         baseline = alone(plain.inference, name, sample, warm=ON_GPU)
         tuned = timed(plain.inference(name, sample), warm=ON_GPU)
-        backbone = catalogue.create(name, 224, "none")
-        layout = backbone.measure(224)
+        backbone = catalogue.create(name, 224, "none", "mixed")
+        layout, classes = backbone.measure(224), list(map(str, range(31)))
         weights = {f"exits.{k}": x for k, x in Exits(layout, Config(), 5, 31).state_dict().items()}
         weights |= HeldOut.measure([], torch.zeros(5, 1, 31)).tensors()
-        blueprint = Blueprint(name, 224, "gentle", 5, list(map(str, range(31))), {}, asdict(layout))
+        blueprint = Blueprint(name, "mixed", 224, "gentle", 5, classes, {}, asdict(layout))
         predictor = Predictor(Classifier(blueprint, backbone, weights))
         predict = partial(predictor.predict, entries, predictor.model.thresholds())
         stored = catalogue.cache_name(catalogue.cached(name, 224, "none")[0])

@@ -36,6 +36,7 @@ CONDITIONS = ("whole", "tail", "half")
 BACKBONES = {
     "dinov2": {},
     "resnet50": {"backbone": "resnet50.tv_in1k"},
+    "resnet50_mean": {"backbone": "resnet50.tv_in1k", "pooling": "mean"},
     "resnet50_96": {"backbone": "resnet50.tv_in1k", "image_size": 96},
     "resnet18": {
         "backbone": "resnet18.a1_in1k",

@@ -71,7 +71,7 @@ def test_export_overwrites_nothing_but_itself(finished, exported, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "change"),
-    [("model.safetensors", (b"F32", b"I32")), ("model.json", (b'"format": 1', b'"format": 2'))],
+    [("model.safetensors", (b"F32", b"I32")), ("model.json", (b'"format": 2', b'"format": 3'))],
 )
 def test_a_damaged_or_newer_export_is_refused(exported, tmp_path, name, change):
     copy = shutil.copytree(exported, tmp_path / "copy")

@@ -52,6 +52,33 @@ def test_fused_units_compute_what_plain_ones_do(name, units):
                 assert (ours - right).norm() < 0.03 * right.norm()
 
 
+@pytest.mark.skipif(hardware.dtype("auto") != torch.bfloat16, reason="no native bf16")
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [("test_vit", 24), ("vit_small_patch14_dinov2", 48), ("vit_xsmall_patch16_clip_224", 40)],
+)
+def test_fused_transformers_compute_what_plain_ones_do(name, layers):
+    plain = catalogue.create(name, 32, "none").eval()
+    for key, weights in plain.named_parameters():
+        if key.endswith(("gamma", "bias")):  # timm starts these near 0
+            weights.data.normal_(0, 0.3)
+    fast = copy.deepcopy(plain).freeze(torch.device("cpu"), torch.bfloat16)
+    assert sum(isinstance(module, fused.Linear) for module in fast.modules()) == layers
+    images = torch.rand(3, 3, 32, 32)
+    with torch.inference_mode():
+        for ours, right in zip(fast([images], [0, 5]), plain([images], [0, 5]), strict=True):
+            assert (ours - right).norm() < 0.03 * right.norm()
+
+
+def test_mixed_pooling_ignores_strength_and_keeps_a_small_object():
+    maps = torch.zeros(1, 64, 7, 7)
+    maps[0, :, 3, 3] = torch.arange(64)
+    pool = catalogue.create("test_resnet", 32, "none", "mixed").taps[-1]
+    filled = maps[..., 3:4, 3:4].expand_as(maps)
+    torch.testing.assert_close(pool([maps]), pool([9 * filled]), atol=0.01, rtol=0)
+    assert pool([maps]).std() > 1 and pool([0 * maps]).isfinite().all()
+
+
 def test_msdnet_loads_local_weights_and_refuses_others(toy, tmp_path):
     saved = catalogue.create("msdnet_small", 32, None)
     next(saved.parameters()).data.fill_(7)

@@ -151,7 +151,7 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
         ("time_limit: soon", "10m"),
         ("config: {dorpout: 1}", "'dropout'"),
         ("lr: 0.1", "under `config:`"),
-        ("format: 2", "format 2"),
+        ("format: 3", "format 3"),
     ],
 )
 def test_a_bad_settings_file_names_its_fault(tmp_path, text, message):

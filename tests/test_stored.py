@@ -1,4 +1,4 @@
-"""What the first release stored. It wrote the archive, whose outputs are the expected ones here."""
+"""What releases stored. They wrote the archives, whose outputs are the expected ones here."""
 
 import csv
 import json
@@ -11,24 +11,42 @@ import torch
 import abas
 from abas.adaptation.assumptions import Assumptions
 from abas.adaptation.guide import Domains, Guide
+from abas.workflow.request import Request
 from tests.helpers import blobs
 
 
 @pytest.fixture
-def stored(tmp_path):
-    shutil.unpack_archive(
-        Path(__file__).with_name("stored") / "format1.tar.xz", tmp_path, filter="data"
-    )
+def stored(tmp_path, request):
+    name = getattr(request, "param", "format1")
+    archive = Path(__file__).with_name("stored") / f"{name}.tar.xz"
+    shutil.unpack_archive(archive, tmp_path, filter="data")
     return tmp_path
+
+
+def predictions(stored):
+    return list(csv.DictReader((stored / "predictions.csv").read_text().splitlines()))
 
 
 @pytest.mark.parametrize("model", ["run", "export"])
 def test_a_model_predicts_as_it_did(stored, model):
-    expected = list(csv.DictReader((stored / "predictions.csv").read_text().splitlines()))
+    expected = predictions(stored)
     found = abas.predict(stored / model, stored / "run/images/target", exit=2, precision="fp32")
     assert [(p.path, p.label) for p in found] == [(row["path"], row["label"]) for row in expected]
     confidences = [float(row["confidence"]) for row in expected]
     assert [p.confidence for p in found] == pytest.approx(confidences, abs=2e-3)
+
+
+@pytest.mark.parametrize("stored", ["format1-resnet"], indirect=True)
+def test_a_resnet_of_format_1_keeps_its_mean_pooling(stored):
+    run, images = stored / "run", stored / "run/images"
+    doubts = [1 - float(row["confidence"]) for row in predictions(stored)]
+    for model in (run, stored / "export"):
+        found = abas.predict(model, images / "target", precision="fp32")
+        assert [1 - p.confidence for p in found] == pytest.approx(doubts, rel=0.02)
+    abas.resume(run, trials=2)
+    abas.export(run, stored / "again")
+    assert abas.load(stored / "again").blueprint.pooling == "mean"
+    assert Request.of(stored / "export/best.yaml", {}).settings.pooling == "mean"
 
 
 def test_a_run_shows_what_it_did_and_can_be_extended(stored):

@@ -48,7 +48,7 @@ def test_cached_and_live_frozen_features_train_alike(toy):
     task, inputs = task_of(toy, precision="fp32")
     job = Job(1, 30, EVERYTHING | {"lr": 0.003}, "start")
     cached, live = trial.loop_for(task, job), trial.loop_for(task, job)
-    backbone = catalogue.restore("test_resnet", 32, cache.path(task.weights)).eval()
+    backbone = catalogue.restore("test_resnet", 32, cache.path(task.weights), "mixed").eval()
     tables = {name: domain.pixels.table(domain.ids) for name, domain in vars(inputs).items()}
     pixels = replace(task, tables=tables)
 

@@ -21,6 +21,7 @@ class Blueprint:
     """What it takes to build the model again, before its weights are loaded."""
 
     backbone: str
+    pooling: str
     image_size: int
     augment: str
     exits: int

@@ -20,7 +20,7 @@ FORMATS = ("config", "torch", "onnx")
 BEST = "best.yaml"
 TRAINING_SETTINGS = (
     *("backbone", "weights", "finetune", "exits", "score", "seed", "exit_steps", "snapshot_every"),
-    *("horizon", "batch", "probe", "image_size", "augment", "precision", "shares"),
+    *("horizon", "batch", "probe", "image_size", "augment", "precision", "shares", "pooling"),
 )
 
 

@@ -14,8 +14,9 @@ from abas.models import catalogue
 from abas.models.backbone import Backbone
 from abas.models.catalogue import under
 from abas.runs.folder import PLAN, Run
+from abas.settings import OF_FORMAT_1
 
-FORMAT = 1
+FORMAT = 2
 CARD, WEIGHTS = "model.json", "model.safetensors"
 
 
@@ -26,13 +27,13 @@ def load(path: Path) -> Classifier:
         raise InputError(
             f"{path} is neither a run nor an exported model: it has no {PLAN} or {CARD}"
         )
-    card = read_versioned(path / CARD, FORMAT)
+    card = OF_FORMAT_1 | read_versioned(path / CARD, FORMAT)
     try:
         blueprint = Blueprint(**{spec.name: card[spec.name] for spec in fields(Blueprint)})
         weights = load_file(_verified(path / WEIGHTS, card["weights_digest"]))
     except KeyError as error:
         raise InputError(f"{path / CARD} is damaged: it lacks {error}") from None
-    backbone = catalogue.create(blueprint.backbone, blueprint.image_size, "none")
+    backbone = catalogue.create(blueprint.backbone, blueprint.image_size, "none", blueprint.pooling)
     backbone.load_state_dict(under("backbone.", weights))
     return Classifier(blueprint, backbone, weights)
 
@@ -44,6 +45,7 @@ def from_run(run: Run) -> Classifier:
     exits = settings.exits if taught or settings.trials_have_exits else 1
     blueprint = Blueprint(
         settings.backbone,
+        settings.pooling,
         settings.image_size,
         settings.augment,
         exits,
@@ -59,7 +61,7 @@ def winner_backbone(run: Run) -> Backbone:
     settings = run.plan.settings
     trained = under("backbone.", load_tensors(run.read(run.winner.job.key, "model")))
     file = _verified(run.backbone, run.plan.backbone_digest)
-    backbone = catalogue.restore(settings.backbone, settings.image_size, file)
+    backbone = catalogue.restore(settings.backbone, settings.image_size, file, settings.pooling)
     backbone.load_state_dict(trained, strict=False)
     return backbone
 

@@ -21,7 +21,7 @@ def is_pretrained(name: str, weights: str | None) -> bool:
     return weights != "none" if weights else name not in msdnet.FORMS
 
 
-def create(name: str, size: int, weights: str | None) -> Backbone:
+def create(name: str, size: int, weights: str | None, pooling: str = "mean") -> Backbone:
     """`weights` is a safetensors file, "none" for random ones, or None for the published ones."""
     file = Path(weights) if weights and weights != "none" else None
     if file and not (file.is_file() and file.suffix == ".safetensors"):
@@ -31,7 +31,7 @@ def create(name: str, size: int, weights: str | None) -> Backbone:
         if name not in msdnet.FORMS:
             from abas.models import pretrained  # timm takes seconds to import
 
-            return pretrained.create(name, size, is_pretrained(name, weights), file)
+            return pretrained.create(name, size, is_pretrained(name, weights), file, pooling)
         backbone = msdnet.create(msdnet.FORMS[name])
     if file:
         try:
@@ -55,9 +55,9 @@ def cache_name(digest: str) -> str:
     return f"weights/{digest}{cache.SUFFIX}"
 
 
-def restore(name: str, size: int, file: Path) -> Backbone:
+def restore(name: str, size: int, file: Path, pooling: str) -> Backbone:
     """A backbone that `serialise` stored. This needs no network."""
-    backbone = create(name, size, "none")
+    backbone = create(name, size, "none", pooling)
     backbone.load_state_dict(load_file(file))
     return backbone
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import timm
 import torch
+import torch.nn.functional as F
 from timm.models import ResNet, VisionTransformer
 from torch import Tensor, nn
 
@@ -14,7 +15,7 @@ from abas.models.backbone import Backbone, Hidden, Normalise, spatial_mean
 EPSILON = 1e-6
 
 
-def create(name: str, size: int, pretrained: bool, file: Path | None) -> Backbone:
+def create(name: str, size: int, pretrained: bool, file: Path | None, pooling: str) -> Backbone:
     if not timm.is_model(name):
         raise unknown("backbone", name, timm.list_models("resnet*") + timm.list_models("vit_*"))
     options: dict[str, Any] = {"num_classes": 0}
@@ -32,17 +33,17 @@ def create(name: str, size: int, pretrained: bool, file: Path | None) -> Backbon
     config: Any = model.pretrained_cfg
     normalise = Normalise(config["mean"], config["std"])
     if isinstance(model, ResNet):
-        return _resnet(model, normalise)
+        return _resnet(model, normalise, MapMixed() if pooling == "mixed" else MapMean())
     if type(model) is VisionTransformer:
         return _transformer(model, normalise)
     raise InputError(f"{name} cannot be cut into exits: use a ResNet, a plain ViT or an MSDNet")
 
 
-def _resnet(model: Any, normalise: Normalise) -> Backbone:
+def _resnet(model: Any, normalise: Normalise, top: nn.Module) -> Backbone:
     stem = [normalise, model.conv1, model.bn1, model.act1, model.maxpool]
     units = [*model.layer1, *model.layer2, *model.layer3, *model.layer4]
     blocks = [Chain(*stem, units[0]), *map(Chain, units[1:])]
-    taps = [MapMoments() for _ in units[1:]] + [MapMean()]
+    taps = [MapMoments() for _ in units[1:]] + [top]
     return Backbone(blocks, taps, last_stage=len(units) - len(model.layer4))
 
 
@@ -75,6 +76,17 @@ class Embed(nn.Module):
 class MapMean(nn.Module):
     def forward(self, hidden: Hidden) -> Tensor:
         return spatial_mean(hidden[0])
+
+
+class MapMixed(nn.Module):
+    """The standardised roots of each channel's mean and peak, added. A blank background dilutes
+    the mean but not the peak, and faint drawings come out as strong as photos."""
+
+    def forward(self, hidden: Hidden) -> Tensor:
+        (maps,) = hidden
+        peak = F.max_pool2d(maps, maps.shape[2:]).flatten(1).float()
+        roots = (torch.stack([spatial_mean(maps), peak]).relu() + EPSILON).sqrt()
+        return F.layer_norm(roots, roots.shape[2:]).sum(0)
 
 
 class MapMoments(nn.Module):

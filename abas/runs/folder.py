@@ -14,9 +14,9 @@ from abas.errors import InputError, RunError
 from abas.files import PARTIAL, read_versioned, write_bytes, write_json
 from abas.records import Trial
 from abas.runs.journal import History, Journal
-from abas.settings import Settings
+from abas.settings import OF_FORMAT_1, Settings
 
-FORMAT = 1
+FORMAT = 2
 PLAN = "run.json"
 
 
@@ -50,7 +50,7 @@ class Run:
         del fields["format"]
         self.path = path
         try:
-            self.plan = Plan(settings=Settings.of(fields.pop("settings")), **fields)
+            self.plan = Plan(settings=Settings.of(OF_FORMAT_1 | fields.pop("settings")), **fields)
         except (KeyError, TypeError):
             raise InputError(f"{path / PLAN} is damaged") from None
         self.journal = Journal(path / "journal.jsonl")

@@ -1,6 +1,6 @@
 """The frozen pass: the backbone's features of a few views of each image, computed once."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -25,6 +25,7 @@ class Recipe:
     backbone: str
     weights: str
     """Their name in the cache."""
+    pooling: str
     views: Views
     view: int
     keep: int
@@ -40,7 +41,7 @@ class Recipe:
 def compute(recipe: Recipe, ids: list[str], table: Table) -> bytes:
     """A pack with the features of the images `ids`, whose pixels are in `table`."""
     device = hardware.device()
-    backbone = _frozen(recipe.backbone, recipe.views.size, recipe.weights, recipe.precision)
+    backbone = _frozen(replace(recipe, view=PLAIN))
     pixels = Column(table, "pixels", device)
     size = hardware.batch_size(recipe.views.size)
     parts = []
@@ -69,6 +70,7 @@ def _features(backbone: Backbone, images: Tensor, keep: int) -> dict[str, Tensor
 
 
 @lru_cache(maxsize=1)
-def _frozen(name: str, size: int, weights: str, precision: str) -> Backbone:
-    backbone = catalogue.restore(name, size, cache.path(weights))
-    return backbone.freeze(hardware.device(), hardware.dtype(precision))
+def _frozen(recipe: Recipe) -> Backbone:
+    file = cache.path(recipe.weights)
+    backbone = catalogue.restore(recipe.backbone, recipe.views.size, file, recipe.pooling)
+    return backbone.freeze(hardware.device(), hardware.dtype(recipe.precision))

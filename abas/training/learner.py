@@ -29,7 +29,10 @@ class Learner(nn.Module):
         self.backbone = None
         if task.start <= task.layout.top:
             self.backbone = catalogue.restore(
-                task.settings.backbone, task.views.size, cache.path(task.weights)
+                task.settings.backbone,
+                task.views.size,
+                cache.path(task.weights),
+                task.settings.pooling,
             )
             for block in range(task.start):  # these are in the cache already
                 self.backbone.blocks[block] = self.backbone.taps[block] = nn.Identity()

@@ -46,7 +46,9 @@ def views_needed(settings: Settings, pretrained: bool) -> tuple[int, ...]:
 def recipe(settings: Settings, layout: Layout, weights: str, view: int) -> Recipe:
     keep = layout.last_stage if settings.finetune == "last" else 0
     views = Views(settings.image_size, settings.augment)
-    return Recipe(settings.backbone, weights, views, view, keep, settings.precision)
+    return Recipe(
+        settings.backbone, weights, settings.pooling, views, view, keep, settings.precision
+    )
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 from abas.config import ADDED_TERMS, EXIT_KEYS, Config
 from abas.errors import InputError, unknown
-from abas.files import naming, read_yaml
-from abas.settings import FILE_FORMAT, PRESETS, Settings
+from abas.files import check_format, naming, read_yaml
+from abas.settings import FILE_FORMAT, OF_FORMAT_1, PRESETS, Settings
 
 RESUMABLE = ("trials", "time_limit", "workers", "gpus_per_trial", "address", "stall_limit")
 """The settings that may differ when a run is resumed."""
@@ -28,10 +28,8 @@ class Request:
         given = {k: str(v) if isinstance(v, Path) else v for k, v in flags.items() if v is not None}
         stored = read_yaml(file) if file else {}
         with naming(file):
-            if stored.get("format", FILE_FORMAT) != FILE_FORMAT:
-                raise InputError(
-                    f"it is in format {stored['format']}, and this abas reads {FILE_FORMAT}"
-                )
+            check_format(written := stored.get("format", FILE_FORMAT), FILE_FORMAT)
+            stored = OF_FORMAT_1 | stored if written == 1 else stored
             config, exit_config = (_config(stored, key) for key in ("config", "exit_config"))
             stored = {key: value for key, value in stored.items() if key not in RECORDED}
             preset = stored.pop("preset", None)
