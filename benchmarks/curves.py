@@ -23,7 +23,7 @@ VARIANTS: dict[str, tuple[dict[str, Any], str]] = {
 }
 SETUPS = {
     "frozen ResNet-50, amazon to webcam": (
-        Case("office31", "amazon", "webcam", backbone="resnet50"),
+        Case("office31", "amazon", "webcam", backbone="resnet50_mean"),
         {},
     ),
     "small MSDNet from scratch, digits": (

@@ -8,6 +8,7 @@ from benchmarks.tasks import arguments, cases, on_all_cores
 TRIALS = 12
 GROUPS = {
     ("weak backbone, whole target", "even"): cases("pacs", ["whole"], backbone="resnet50_96"),
+    ("the same, mean pooling", "even"): cases("pacs", ["whole"], backbone="resnet50_96_mean"),
     ("default backbone, one class 80%", "dominated"): cases("pacs", ["dominated"]),
 }
 

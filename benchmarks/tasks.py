@@ -38,6 +38,7 @@ BACKBONES = {
     "resnet50": {"backbone": "resnet50.tv_in1k"},
     "resnet50_mean": {"backbone": "resnet50.tv_in1k", "pooling": "mean"},
     "resnet50_96": {"backbone": "resnet50.tv_in1k", "image_size": 96},
+    "resnet50_96_mean": {"backbone": "resnet50.tv_in1k", "image_size": 96, "pooling": "mean"},
     "resnet18": {
         "backbone": "resnet18.a1_in1k",
         "finetune": "last",
