@@ -10,7 +10,7 @@ from abas.schema import Checked, option
 
 FILE_FORMAT = 2
 """Of a settings file, such as best.yaml."""
-OF_FORMAT_1 = {"pooling": "mean"}
+OF_FORMAT_1: dict[str, Any] = {"pooling": "mean"}
 """What runs, exports and settings files of that format leave unsaid."""
 MAX_STEPS = 10**7
 AUTO = 0
