@@ -1,3 +1,4 @@
+import signal
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -155,3 +156,13 @@ def test_a_damaged_line_in_the_middle_is_named_and_left_alone(tmp_path):
     with pytest.raises(InputError, match="line 2"):
         Journal(journal.path)
     assert journal.path.read_bytes() == damaged
+
+
+def test_a_line_whose_append_was_interrupted_is_kept(tmp_path, monkeypatch):
+    journal, job = Journal(tmp_path / "journal.jsonl"), Job(1, 10, {}, "random")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("os.fsync", lambda _: signal.raise_signal(signal.SIGINT))
+        journal.ask(job)
+    journal.state("stopped", "interrupted")
+    assert Journal(journal.path).history == journal.history
+    assert list(journal.history.jobs.values()) == [job]

@@ -72,16 +72,8 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path, self.history = path, History()
-        data = path.read_bytes() if path.exists() else b""
-        self._length = data.rfind(b"\n") + 1
-        for number, line in enumerate(data[: self._length].splitlines(), 1):
-            try:
-                self.history.apply(json.loads(line))
-            except (ValueError, KeyError, TypeError):
-                raise InputError(
-                    f"{path}, line {number} is damaged. Restore the file, or delete the lines "
-                    "from there on to have their trials run again"
-                ) from None
+        self._length = self._lines = 0
+        self._take(path.read_bytes() if path.exists() else b"")
         self._origin = time.monotonic() - self.history.elapsed
 
     def ask(self, job: Job) -> None:
@@ -99,10 +91,23 @@ class Journal:
     def _append(self, **event: Any) -> None:
         event["elapsed"] = round(time.monotonic() - self._origin, 3)
         line = json.dumps(event, allow_nan=False).encode() + b"\n"
-        with self.path.open("ab") as file:
+        with self.path.open("a+b") as file:
+            file.seek(self._length)  # an interrupted append may have left a whole line
+            self._take(file.read())
             file.truncate(self._length)
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
-        self._length += len(line)
-        self.history.apply(event)
+        self._take(line)
+
+    def _take(self, data: bytes) -> None:
+        """Apply the whole lines of `data`, which follows those that are applied already."""
+        for line in data.split(b"\n")[:-1]:
+            try:
+                self.history.apply(json.loads(line))
+            except (ValueError, KeyError, TypeError):
+                raise InputError(
+                    f"{self.path}, line {self._lines + 1} is damaged. Restore the file, or delete "
+                    "the lines from there on to have their trials run again"
+                ) from None
+            self._length, self._lines = self._length + len(line) + 1, self._lines + 1
