@@ -10,8 +10,6 @@ from abas.schema import Checked, option
 
 FILE_FORMAT = 2
 """Of a settings file, such as best.yaml."""
-OF_FORMAT_1: dict[str, Any] = {"pooling": "mean"}
-"""What runs, exports and settings files of that format leave unsaid."""
 MAX_STEPS = 10**7
 AUTO = 0
 """A default that depends on the task: see `Settings.completed`."""
@@ -122,6 +120,11 @@ class Settings(Checked):
             probe=self.probe or (4096 if frozen else 1024),
             image_size=image_size,
         )
+
+
+def migrated(values: dict[str, Any], format: int) -> dict[str, Any]:
+    """The settings of a run, an export or a file, with what their `format` leaves unsaid."""
+    return {"pooling": "mean"} | values if format == 1 else values
 
 
 def seconds(duration: str) -> float:

@@ -15,10 +15,9 @@ from abas.workflow.request import Request
 from tests.helpers import blobs
 
 
-@pytest.fixture
+@pytest.fixture(params=["format1", "format2"])
 def stored(tmp_path, request):
-    name = getattr(request, "param", "format1")
-    archive = Path(__file__).with_name("stored") / f"{name}.tar.xz"
+    archive = Path(__file__).with_name("stored") / f"{request.param}.tar.xz"
     shutil.unpack_archive(archive, tmp_path, filter="data")
     return tmp_path
 
@@ -36,8 +35,10 @@ def test_a_model_predicts_as_it_did(stored, model):
     assert [p.confidence for p in found] == pytest.approx(confidences, abs=2e-3)
 
 
-@pytest.mark.parametrize("stored", ["format1-resnet"], indirect=True)
-def test_a_resnet_of_format_1_keeps_its_mean_pooling(stored):
+@pytest.mark.parametrize(
+    ("stored", "pooling"), [("format1-resnet", "mean"), ("format2", "mixed")], indirect=["stored"]
+)
+def test_a_resnet_keeps_its_pooling(stored, pooling):
     run, images = stored / "run", stored / "run/images"
     doubts = [1 - float(row["confidence"]) for row in predictions(stored)]
     for model in (run, stored / "export"):
@@ -45,8 +46,16 @@ def test_a_resnet_of_format_1_keeps_its_mean_pooling(stored):
         assert [1 - p.confidence for p in found] == pytest.approx(doubts, rel=0.02)
     abas.resume(run, trials=2)
     abas.export(run, stored / "again")
-    assert abas.load(stored / "again").blueprint.pooling == "mean"
-    assert Request.of(stored / "export/best.yaml", {}).settings.pooling == "mean"
+    assert abas.load(stored / "again").blueprint.pooling == pooling
+    assert Request.of(stored / "export/best.yaml", {}).settings.pooling == pooling
+
+
+@pytest.mark.parametrize("stored", ["format2"], indirect=True)
+def test_an_export_that_has_lost_its_pooling_is_not_taken_for_an_older_one(stored):
+    card = stored / "export/model.json"
+    card.write_text(card.read_text().replace('"pooling": "mixed",', ""))
+    with pytest.raises(abas.InputError, match="lacks 'pooling'"):
+        abas.load(card.parent)
 
 
 def test_a_run_shows_what_it_did_and_can_be_extended(stored):

@@ -14,7 +14,7 @@ from abas.models import catalogue
 from abas.models.backbone import Backbone
 from abas.models.catalogue import under
 from abas.runs.folder import PLAN, Run
-from abas.settings import OF_FORMAT_1
+from abas.settings import migrated
 
 FORMAT = 2
 CARD, WEIGHTS = "model.json", "model.safetensors"
@@ -27,7 +27,8 @@ def load(path: Path) -> Classifier:
         raise InputError(
             f"{path} is neither a run nor an exported model: it has no {PLAN} or {CARD}"
         )
-    card = OF_FORMAT_1 | read_versioned(path / CARD, FORMAT)
+    card = read_versioned(path / CARD, FORMAT)
+    card = migrated(card, card["format"])
     try:
         blueprint = Blueprint(**{spec.name: card[spec.name] for spec in fields(Blueprint)})
         weights = load_file(_verified(path / WEIGHTS, card["weights_digest"]))

@@ -14,7 +14,7 @@ from abas.errors import InputError, RunError
 from abas.files import PARTIAL, read_versioned, write_bytes, write_json
 from abas.records import Trial
 from abas.runs.journal import History, Journal
-from abas.settings import OF_FORMAT_1, Settings
+from abas.settings import Settings, migrated
 
 FORMAT = 2
 PLAN = "run.json"
@@ -47,10 +47,10 @@ class Run:
         if not (path / PLAN).is_file():
             raise InputError(f"{path} is no run: it has no {PLAN}")
         fields = read_versioned(path / PLAN, FORMAT)
-        del fields["format"]
         self.path = path
         try:
-            self.plan = Plan(settings=Settings.of(OF_FORMAT_1 | fields.pop("settings")), **fields)
+            settings = migrated(fields.pop("settings"), fields.pop("format"))
+            self.plan = Plan(settings=Settings.of(settings), **fields)
         except (KeyError, TypeError):
             raise InputError(f"{path / PLAN} is damaged") from None
         self.journal = Journal(path / "journal.jsonl")

@@ -8,7 +8,7 @@ from typing import Any
 from abas.config import ADDED_TERMS, EXIT_KEYS, Config
 from abas.errors import InputError, unknown
 from abas.files import check_format, naming, read_yaml
-from abas.settings import FILE_FORMAT, OF_FORMAT_1, PRESETS, Settings
+from abas.settings import FILE_FORMAT, PRESETS, Settings, migrated
 
 RESUMABLE = ("trials", "time_limit", "workers", "gpus_per_trial", "address", "stall_limit")
 """The settings that may differ when a run is resumed."""
@@ -29,7 +29,7 @@ class Request:
         stored = read_yaml(file) if file else {}
         with naming(file):
             check_format(written := stored.get("format", FILE_FORMAT), FILE_FORMAT)
-            stored = OF_FORMAT_1 | stored if written == 1 else stored
+            stored = migrated(stored, written)
             config, exit_config = (_config(stored, key) for key in ("config", "exit_config"))
             stored = {key: value for key, value in stored.items() if key not in RECORDED}
             preset = stored.pop("preset", None)
