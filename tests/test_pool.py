@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import closing
 
 import pytest
 
@@ -16,9 +17,10 @@ from tests.helpers import essence, search
 @pytest.fixture(scope="class")
 def ray():
     with runtime.connected(None):
-        from abas.cluster.pool import ray_pool
+        from abas.cluster.pool import RayPool
 
-        with ray_pool(Settings(workers=2, gpus_per_trial=0, stall_limit="4s"), print) as pool:
+        settings = Settings(workers=2, gpus_per_trial=0, stall_limit="4s")
+        with closing(RayPool(settings, print)) as pool:
             yield pool
 
 

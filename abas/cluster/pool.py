@@ -3,8 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -212,12 +211,3 @@ def _cause(error: RayError) -> str:
     if isinstance(error, ray.exceptions.RayTaskError):
         return f"{type(error.cause).__name__}: {str(error).strip().splitlines()[-1]}"
     return f"the worker was lost ({type(error).__name__})"
-
-
-@contextmanager
-def ray_pool(settings: Settings, say: Callable[[str], None]) -> Iterator[RayPool]:
-    pool = RayPool(settings, say)
-    try:
-        yield pool
-    finally:
-        pool.close()

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -171,7 +171,7 @@ def _pool(settings: Settings, progress: Progress) -> Iterator[tuple[Pool, bool]]
         yield LocalPool(), hardware.on_gpu()
         return
     with runtime.connected(settings.address):
-        from abas.cluster.pool import ray_pool
+        from abas.cluster.pool import RayPool
 
-        with ray_pool(settings, progress.say) as pool:
+        with closing(RayPool(settings, progress.say)) as pool:
             yield pool, pool.gpus > 0
