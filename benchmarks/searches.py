@@ -16,7 +16,6 @@ GROUPS = {
     **{f"Office-31, seed {seed}": cases("office31", ["whole"], seed=seed) for seed in range(3)},
     "PACS": cases("pacs", ["whole"]),
     "Office-31, ResNet-50": cases("office31", ["whole"], backbone="resnet50"),
-    "the same, mean pooling": cases("office31", ["whole"], backbone="resnet50_mean"),
     **{f"{name}, {c}": cases(name, [c]) for name in ("office31", "pacs") for c in ("tail", "half")},
     "all 36 cases": standard(),
     "emoji, all three targets": cases("emoji"),
