@@ -1,6 +1,7 @@
 """Draw the REDA paper's anytime and budgeted curves, with its four comparisons."""
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ def measure(bench: Bench, method: str, item: tuple[str, str]) -> dict[str, Any]:
             "steps": STEPS,
             "snapshot_every": STEPS,
         }
+        shutil.rmtree(out, ignore_errors=True)  # what an interrupted command left
         abas.train(
             bench.domain(case.dataset, case.source),
             seen,

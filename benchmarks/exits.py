@@ -1,6 +1,7 @@
 """Early exits on Office-31, on the 20% of each target that training never saw."""
 
 import json
+import shutil
 import time
 from functools import partial
 from pathlib import Path
@@ -33,8 +34,8 @@ def measure(bench: Bench, case: Case) -> list[float]:
         config["exit_config"]["mu"] = 1
         write_yaml(run.path / "paper.yaml", config)
         paper = run.path / "paper"
-        if not paper.exists():
-            abas.train(run.plan.source, seen, paper, config=run.path / "paper.yaml")
+        shutil.rmtree(paper, ignore_errors=True)  # what an interrupted command left
+        abas.train(run.plan.source, seen, paper, config=run.path / "paper.yaml")
         first = abas.predict(paper, unseen, exit=1)
         evaluated = abas.evaluate(run.path, unseen)
         (half,) = (row for row in evaluated["budgets"] if row["budget"] == BUDGET)
