@@ -120,7 +120,7 @@ def inference(_: Path, __: Path, sample: Path) -> list[Row]:
     """Seconds for the sample, decoding included."""
     rows, entries = [], list_images(sample)
     a = torch.randn(2048, 2048, device=hardware.device(), dtype=hardware.dtype("auto"))
-    peak = 2048**3 / timed(lambda: a @ a, 10)
+    peak = 2048**3 / min(timed(lambda: a @ a, warm=0) for _ in range(100))
     for name in ("resnet50", DINO):
         baseline = alone(plain.inference, name, sample, warm=ON_GPU)
         tuned = timed(plain.inference(name, sample), warm=ON_GPU)
