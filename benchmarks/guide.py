@@ -27,6 +27,9 @@ from benchmarks.tasks import DRAWN, Bench, arguments, cases, on_all_cores, show
 
 DATASETS = ("office31", "pacs")
 EVALUATIONS, AVERAGED = 120, 12
+STUDIES = 3
+"""Many constants do about as well on one data set, and a study's choice among them turns on
+rounding. On another data set they can lie points apart, so independent studies are averaged."""
 BOUNDS = {s.name: s.metadata["range"] for s in fields(Assumption) if s.name != "nuisance"}
 NUISANCES = (0, 1, 2, 4)
 SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
@@ -44,16 +47,20 @@ def middle(members: list[Constants]) -> Constants:
     return replace(members[0], **means)
 
 
-def best(file: Path, worth: Callable[[Assumption], float]) -> Assumption:
-    """The middle of the best constants that Optuna finds. They are kept in `file`."""
+def best(stem: Path, worth: Callable[[Assumption], float]) -> Assumption:
+    return middle([studied(stem, worth, seed) for seed in range(STUDIES)])
+
+
+def studied(stem: Path, worth: Callable[[Assumption], float], seed: int) -> Assumption:
+    """The middle of the best constants that Optuna finds. They are kept in a file."""
 
     def objective(trial: optuna.Trial) -> float:
         values = {name: trial.suggest_float(name, *b, log=b[0] > 0) for name, b in BOUNDS.items()}
         return worth(Assumption(**values))
 
-    if not file.exists():
+    if not (file := Path(f"{stem}-{seed}.json")).exists():
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(seed=0)
+        sampler = optuna.samplers.TPESampler(seed=seed)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.optimize(objective, EVALUATIONS)
         leaders = sorted(study.trials, key=lambda trial: -trial.value)[:AVERAGED]
@@ -70,7 +77,7 @@ def tune_one(bench: Bench, dataset: str, kind: str) -> Assumption:
             [accuracy(Labeller(d, assumed).refined(d.graphs[i % 2]), y) for i, (d, y) in tasks]
         )
 
-    found = best(bench.out / "guide" / f"{dataset}-{kind}.json", worth)
+    found = best(bench.out / "guide" / f"{dataset}-{kind}", worth)
     if kind == "even":
         return found
     return max((replace(found, nuisance=weight) for weight in NUISANCES), key=worth)
@@ -86,7 +93,7 @@ def tune_even_on_both(bench: Bench) -> Assumption:
         guesses = ((map(Labeller(d, assumed).refined, d.graphs, OWN_SHARES), y) for d, y in tasks)
         return np.mean([accuracy(sum(pair), y) for pair, y in guesses])
 
-    return best(bench.out / "guide" / "both-even.json", worth)
+    return best(bench.out / "guide" / "both-even", worth)
 
 
 def tune_blend(tasks: list[Draw], even: Assumption, uneven: Assumption) -> Blend:
