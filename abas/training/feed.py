@@ -1,7 +1,7 @@
 """Batches, as a function of the seed and the step, so that resuming needs no loader state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +18,7 @@ ALONE = 0.3
 """The affinity that an image has for itself, when a neighbour is drawn."""
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     """Some images, as far through the backbone as it is frozen."""
 
     taps: list[Tensor]
@@ -35,13 +34,14 @@ class Inputs:
         )
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     inputs: Inputs
     """Source images, then, if the trial uses them, as many target images and as many neighbours."""
     labels: Tensor
-    rows: np.ndarray
-    """Which target images these are."""
+    guessed: Tensor
+    """The guide's class for each target image."""
+    trust: Tensor
+    """The guide's confidence in it."""
     again: Inputs | None
     """The same target images under another augmentation, for consistency weighting."""
 
@@ -72,7 +72,7 @@ class Feed:
             self._sources[picks],
             self._targets[rng.integers(len(self._targets), size=size)],
         )
-        view, other = rng.permutation([PLAIN, *AUGMENTED])[:2]
+        view, other = rng.permutation([PLAIN, *AUGMENTED])[:2].tolist()
         if not self._teaching and self.task.start:
             view, other = PLAIN, AUGMENTED[step % 2]  # cached source features are plain too
         parts = [self.inputs("source", sources, PLAIN, rng)]
@@ -81,7 +81,10 @@ class Feed:
         if self._uses_neighbours:
             parts.append(self.inputs("target", self._neighbours(rows, rng), view, rng))
         again = self.inputs("target", rows, other, rng) if self._uses_again else None
-        return Batch(Inputs.join(parts), self._labels[sources].to(hardware.device()), rows, again)
+        guide, index = self.task.guide, torch.from_numpy(rows)
+        known = self._labels[sources], guide["label"][index], guide["confidence"][index]
+        labels, guessed, trust = map(hardware.send, known)
+        return Batch(Inputs.join(parts), labels, guessed, trust, again)
 
     def inputs(
         self,
