@@ -3,7 +3,7 @@
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from abas.errors import InputError, RunError
 from abas.progress import Progress
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from abas.deploy.predict import Prediction, Predictor
     from abas.ems.scores import Score
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Images: TypeAlias = "PathLike | Dataset[Any]"
-Model: TypeAlias = "PathLike | Classifier"
+type PathLike = str | os.PathLike[str]
+type Images = PathLike | Dataset[Any]
+type Model = PathLike | Classifier
 QUIET = Progress()
 REPORT_SECONDS = 5
 DEMO: dict[str, Any] = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-Signals = dict[str, float]
+type Signals = dict[str, float]
 PART = -2
 """The bracket of a job that stands for the steps that another one made before a time limit."""
 

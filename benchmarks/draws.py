@@ -18,7 +18,7 @@ TARGETS = {
     "uneven": ("tail", "tail", "half", "half", "mild"),
 }
 DRAWS = 60
-Draw = tuple[Domains, Tensor]
+type Draw = tuple[Domains, Tensor]
 
 
 @cache

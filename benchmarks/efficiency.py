@@ -25,7 +25,7 @@ CASES = [
     for task in (("office31", "webcam", "amazon"), ("pacs", "photo", "cartoon"))
     for seed in range(3)
 ]
-Curve = list[tuple[int, float]]
+type Curve = list[tuple[int, float]]
 """The steps and the score of each job, in order."""
 
 

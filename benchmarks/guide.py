@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import optuna
@@ -35,10 +35,9 @@ NUISANCES = (0, 1, 2, 4)
 SHARES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
 RIVAL = Assumptions.of({}).blend.rival
 """Not tuned: few of these tasks have features weak enough for it to matter."""
-Constants = TypeVar("Constants", Assumption, Blend)
 
 
-def middle(members: list[Constants]) -> Constants:
+def middle[Constants: (Assumption, Blend)](members: list[Constants]) -> Constants:
     """The mean of each constant: geometric for those that are tuned on a logarithmic scale."""
     means = {}
     for spec in fields(members[0]):

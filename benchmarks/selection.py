@@ -31,7 +31,7 @@ GUIDED_SHARE = 0.25
 of it, merging classes would pass for agreement between neighbours."""
 PORTFOLIO = 4
 CEILING = "true accuracy, give or take 0.3 points"
-Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
+type Picker = Callable[[Case, list[Graded]], tuple[np.ndarray, float]]
 """Gives each snapshot's score, and source only's margin."""
 
 

@@ -47,7 +47,7 @@ from benchmarks.timing import ON_GPU, Workers, alone, timed
 STEPS = 20 if ON_GPU else 2
 DINO = Settings().backbone
 PAPER = Config(method="alda", depth=3, width=1024, bottleneck=512, head="plain", lr=0.001, mu=1)
-Row = tuple[str, float, float, float, float | None]
+type Row = tuple[str, float, float, float, float | None]
 
 
 def row(name: str, baseline: float, ours: float, tuned: float | None = None) -> Row:

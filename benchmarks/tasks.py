@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from tabulate import tabulate
@@ -24,7 +24,6 @@ from abas.workflow.request import Request
 from benchmarks import emoji
 from benchmarks.timing import SPAWN, one_thread
 
-T = TypeVar("T")
 DOMAINS = {
     "office31": ("amazon", "dslr", "webcam"),
     "pacs": ("photo", "cartoon", "sketch"),
@@ -153,7 +152,7 @@ def arguments(description: str | None, **more: dict[str, Any]) -> tuple[Bench, a
     return Bench(parsed.data.resolve(), parsed.out.resolve()), parsed
 
 
-def on_all_cores(work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+def on_all_cores[T](work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     with ProcessPoolExecutor(resources.cpus(), SPAWN, one_thread) as pool:
         yield from pool.map(work, items)
 

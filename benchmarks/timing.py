@@ -14,7 +14,7 @@ from abas.records import Delivery, Order
 
 ON_GPU = hardware.on_gpu()
 SPAWN = multiprocessing.get_context("spawn")
-Work = Callable[[], object]
+type Work = Callable[[], object]
 
 
 def timed(work: Work, repeats: int = 1, warm: int = 1) -> float:

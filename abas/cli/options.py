@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from abas.schema import kind_of
 from abas.settings import PRESETS, Settings
 
-F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 SEARCH_ONLY = ("sampler", "trials", "min_steps")
 
 
-def settings(*names: str) -> Callable[[F], F]:
+def settings[F: Callable[..., Any]](*names: str) -> Callable[[F], F]:
     """A flag for each named setting. A flag that is not given is None."""
 
     def decorate(command: F) -> F:
@@ -34,7 +33,7 @@ def settings(*names: str) -> Callable[[F], F]:
     return decorate
 
 
-def task(without: tuple[str, ...] = ()) -> Callable[[F], F]:
+def task[F: Callable[..., Any]](without: tuple[str, ...] = ()) -> Callable[[F], F]:
     """The two domains, and every setting."""
     options = [
         click.option(

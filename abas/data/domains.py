@@ -3,12 +3,12 @@
 Paths and file order give a target's labels away, so nothing past this module depends on either.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import batched
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,8 +20,7 @@ from abas.data.packs import PACK_ROWS, Shelf, pack
 from abas.errors import InputError
 
 MAX_CLASSES = 10_000
-T = TypeVar("T")
-Advance = Callable[[int, int], None]
+type Advance = Callable[[int, int], None]
 """Called with the amount of work done and the total."""
 
 
@@ -63,11 +62,7 @@ def read_source(origin: Path, side: int, advance: Advance) -> Source:
     return Source(ids, names, skipped, pixels, classes, [index[labels[i]] for i in order])
 
 
-def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-def read_all(read: Callable[[Path], T], paths: Iterable[Path]) -> list[T | Exception]:
+def read_all[T](read: Callable[[Path], T], paths: Iterable[Path]) -> list[T | Exception]:
     """`read` of each file, in threads. A file that is unreadable gives the reason instead."""
 
     def attempt(path: Path) -> T | Exception:
@@ -94,7 +89,7 @@ def _ingest(
     pixels = Shelf(cache.shelf("pixels", side=side), sorted(paths))
     failures: dict[str, Exception] = {}
     missing = pixels.missing()
-    for done, ids in enumerate(batches(missing, PACK_ROWS)):
+    for done, ids in enumerate(batched(missing, PACK_ROWS)):
         advance(done * PACK_ROWS, len(missing))
         decoded = read_all(partial(images.decode, side=side), (paths[i] for i in ids))
         results = dict(zip(ids, decoded, strict=True))

@@ -6,9 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, fields
-from itertools import pairwise
+from itertools import batched, pairwise
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +15,6 @@ from torch import Tensor
 
 from abas import hardware
 from abas.data import images
-from abas.data.domains import batches
 from abas.data.listing import Entry
 from abas.deploy.classifier import Classifier
 from abas.errors import InputError
@@ -25,7 +23,6 @@ from abas.models.backbone import Hidden
 from abas.models.thresholds import NEVER, log_odds
 from abas.progress import Progress
 
-T = TypeVar("T")
 BATCHES_PER_CHUNK = 8
 """Images that remain after an exit are put into full batches again, within a chunk."""
 
@@ -66,12 +63,12 @@ class Predictor:
         stacked = torch.stack(logits, 1).cpu()
         return list(zip(stacked.argmax(2).numpy(), log_odds(stacked).numpy(), strict=True))
 
-    def each(
+    def each[T](
         self, entries: Sequence[Entry], work: Callable[[Hidden], list[T]]
     ) -> Iterator[tuple[Entry, T]]:
         """`work`'s answer for each readable image. Each core decodes and runs its own chunks."""
         threads, read = torch.get_num_threads(), 0
-        chunks = list(batches(entries, min(self._batch * BATCHES_PER_CHUNK, 256)))
+        chunks = list(batched(entries, min(self._batch * BATCHES_PER_CHUNK, 256)))
         pool = ThreadPoolExecutor(
             min(threads, 16), initializer=torch.set_num_threads, initargs=(1,)
         )
@@ -88,7 +85,7 @@ class Predictor:
             raise InputError("none of the images can be read")
 
     @torch.inference_mode()
-    def _chunk(
+    def _chunk[T](
         self, entries: Sequence[Entry], work: Callable[[Hidden], list[T]]
     ) -> list[tuple[Entry, T]]:
         readable, pixels = [], []

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from abas.models.fused import fuse_units
 
-Hidden = list[Tensor]
+type Hidden = list[Tensor]
 """What one block hands to the next: one tensor, or one per scale. Block 0 takes [images]."""
 
 

@@ -97,7 +97,7 @@ class HeldOut:
             shares = np.exp(log_q * np.arange(len(self.costs)))
             shares /= shares.sum()
             low, high = (log_q, high) if shares @ self.costs < budget else (low, log_q)
-        return shares  # type: ignore[no-any-return]
+        return shares
 
 
 def exits_taken(certainty: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:

@@ -24,7 +24,7 @@ WIDENING = 1.5
 BUDGET = 1
 """The one budget that hpbandster is told of: the caller decides which results count."""
 FAILED = {"loss": np.inf}
-Result = tuple[float, np.ndarray]
+type Result = tuple[float, np.ndarray]
 """A loss, and the configuration as a vector."""
 
 
@@ -77,4 +77,5 @@ class Density:
     def _bandwidth(self, kde: Any) -> np.ndarray:
         """The rule of thumb can make a choice less likely than its rivals. Even is the limit."""
         even = np.where(self._choices > 0, 1 - 1 / self._choices.clip(2), np.inf)
-        return even.clip(max=kde.bw)
+        limited: np.ndarray = even.clip(max=kde.bw)
+        return limited

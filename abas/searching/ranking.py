@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from abas.records import Trial
 
-Vote = Callable[[list[Trial]], list[float]]
+type Vote = Callable[[list[Trial]], list[float]]
 
 
 class Ranking:

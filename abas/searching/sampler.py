@@ -11,7 +11,7 @@ from abas.searching.space import Space, Values
 RANDOM_SHARE = 0.2
 REFIT_SHARE = 1 / 16
 """The model is fitted again when the results have grown by about this share."""
-Key = tuple[int, int]
+type Key = tuple[int, int]
 """A budget, and the number of a configuration."""
 
 

@@ -23,7 +23,7 @@ from abas.schema import checked, kind_of
 BUILT_IN = Path(str(resources.files("abas.search_spaces")))
 SECTIONS = ("parameters", "start", "source_only", "exits", "exit_start")
 BRANCH_KEYS = ("depth", "width", "dropout", "norm", "entropy_conditioning", "weight")
-Values = dict[str, Any]
+type Values = dict[str, Any]
 
 
 @dataclass(frozen=True)

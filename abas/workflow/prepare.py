@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from functools import cache as memoised
 from functools import partial
+from itertools import batched
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from abas.adaptation.assumptions import Assumptions
 from abas.adaptation.guide import Domains, Guide
 from abas.cluster.local import LocalPool
 from abas.data.augment import Views
-from abas.data.domains import Advance, Domain, Source, batches
+from abas.data.domains import Advance, Domain, Source
 from abas.data.packs import PACK_ROWS, Column, Shelf, Table
 from abas.ems.snapshots import LIKELIEST
 from abas.errors import RunError
@@ -89,7 +90,7 @@ class Preparation:
             for domain in domains:  # an image that is in both goes through once
                 own = sorted(missing.intersection(domain.ids))
                 missing.difference_update(own)
-                for ids in batches(own, PACK_ROWS):
+                for ids in batched(own, PACK_ROWS):
                     pixels = domain.pixels.table(ids)
                     work = partial(frozen.compute, made, list(ids), pixels)
                     orders.append(Order(f"view{view} {ids[0]}", work, [weights, *pixels.packs]))
@@ -116,7 +117,7 @@ class Preparation:
         high, low = (f"tap{top}", f"tap{3 * top // 4}") if pretrained else ("pixels", "pixels")
         each = max(GUIDED // classes, 16)
         rows = np.concatenate([np.flatnonzero(labels == c)[:each] for c in range(classes)])
-        first, *others = map(np.array, batches(range(len(self.target.ids)), GUIDED))
+        first, *others = map(np.array, batched(range(len(self.target.ids)), GUIDED))
         known, texture = fixed.of("target", high, first), fixed.of("target", low, first)
         source = fixed.of("source", high, rows)
         domains = Domains(source, torch.from_numpy(labels[rows]), known, texture)
