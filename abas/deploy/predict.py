@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, fields
+from functools import partial
 from itertools import batched, pairwise
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from abas import hardware
 from abas.data import images
+from abas.data.domains import read_all
 from abas.data.listing import Entry
 from abas.deploy.classifier import Classifier
 from abas.errors import InputError
@@ -23,6 +25,7 @@ from abas.models.backbone import Hidden
 from abas.models.thresholds import NEVER, log_odds
 from abas.progress import Progress
 
+RUNNERS = 2
 BATCHES_PER_CHUNK = 8
 """Images that remain after an exit are put into full batches again, within a chunk."""
 
@@ -66,12 +69,15 @@ class Predictor:
     def each[T](
         self, entries: Sequence[Entry], work: Callable[[Hidden], list[T]]
     ) -> Iterator[tuple[Entry, T]]:
-        """`work`'s answer for each readable image. Each core decodes and runs its own chunks."""
+        """`work`'s answer for each readable image.
+
+        On a CPU, each core decodes and runs its own chunks. On a GPU, one chunk runs while the
+        next is decoded on many cores.
+        """
         threads, read = torch.get_num_threads(), 0
         chunks = list(batched(entries, min(self._batch * BATCHES_PER_CHUNK, 256)))
-        pool = ThreadPoolExecutor(
-            min(threads, 16), initializer=torch.set_num_threads, initargs=(1,)
-        )
+        runners, each = (RUNNERS, threads) if hardware.on_gpu() else (min(threads, 16), 1)
+        pool = ThreadPoolExecutor(runners, initializer=torch.set_num_threads, initargs=(each,))
         with hardware.threads(threads):  # the pool's setting would outlast it
             try:
                 answers = pool.map(lambda chunk: self._chunk(chunk, work), chunks)
@@ -89,12 +95,13 @@ class Predictor:
         self, entries: Sequence[Entry], work: Callable[[Hidden], list[T]]
     ) -> list[tuple[Entry, T]]:
         readable, pixels = [], []
-        for entry in entries:
-            try:
-                pixels.append(images.decode(entry.path, self.model.views.side))
+        decode = partial(images.decode, side=self.model.views.side)
+        for entry, image in zip(entries, read_all(decode, (e.path for e in entries)), strict=True):
+            if isinstance(image, Exception):
+                self._progress.say(f"Skipped {entry.name}: {image}")
+            else:
+                pixels.append(image)
                 readable.append(entry)
-            except images.UnreadableError as error:
-                self._progress.say(f"Skipped {entry.name}: {error}")
         if not readable:
             return []
         batch = torch.from_numpy(np.stack(pixels)).to(self._device)

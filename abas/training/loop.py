@@ -15,6 +15,8 @@ from abas.training.learner import Learner
 from abas.training.replay import Replay
 
 MOMENTUM = 0.9
+WARM_UP = 11
+"""The steps after which all are alike, and a GPU only replays."""
 
 
 def decay(progress: float) -> float:

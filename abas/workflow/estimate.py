@@ -1,5 +1,6 @@
 """What a search would cost, extrapolated from a few images and steps on this machine."""
 
+import math
 import resource
 import sys
 import time
@@ -21,6 +22,7 @@ from abas.records import Job
 from abas.runs.folder import Plan
 from abas.searching.space import Space
 from abas.training import frozen, observe, trial
+from abas.training.loop import WARM_UP
 from abas.workflow import start
 from abas.workflow.inputs import Inputs
 from abas.workflow.prepare import Preparation, recipe, views_needed
@@ -56,7 +58,9 @@ def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
     ids = target.ids[:SAMPLE]
     plain, pixels = recipe(settings, layout, weights, frozen.PLAIN), target.pixels.table(ids)
     image_bytes = len(frozen.compute(plain, ids, pixels)) / len(ids)
-    image_seconds = _timed(lambda: frozen.compute(plain, ids, pixels)) / len(ids)
+    batch = hardware.batch_size(settings.image_size)
+    padded = math.ceil(len(ids) / batch) * batch
+    image_seconds = _timed(lambda: frozen.compute(plain, ids, pixels)) / padded
     views = views_needed(settings, plan.pretrained)
     passes = [(source, view) for view in views[:1]] + [(target, view) for view in views]
     missing = sum(
@@ -69,8 +73,8 @@ def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
     task = preparation.task(settings, weights, plan.pretrained, Assumptions.of({}))
     loop = trial.loop_for(task, Job(1, 1, Space(**plan.space).first(), "start"))
     steps = 100 if settings.finetune == "none" else 1
-    loop.train_to(1)
-    step_seconds = _timed(lambda: loop.train_to(1 + steps)) / steps
+    loop.train_to(WARM_UP if on_gpu else 1)
+    step_seconds = _timed(lambda: loop.train_to(loop.step + steps)) / steps
     probed = min(len(target.ids), settings.probe) + len(source.ids) // 10
     look_seconds = observe.seconds_per_image(loop) * probed + 0.02
 
