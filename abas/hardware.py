@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
 
 
 def on_gpu() -> bool:
@@ -13,11 +12,6 @@ def on_gpu() -> bool:
 
 def device() -> torch.device:
     return torch.device("cuda" if on_gpu() else "cpu")
-
-
-def send(x: Tensor, to: torch.device | None = None) -> Tensor:
-    """Copy to the device, without waiting for the work that is queued there."""
-    return x.to(to or device(), non_blocking=True)
 
 
 def dtype(precision: str) -> torch.dtype:

@@ -37,7 +37,6 @@ from abas.progress import Progress
 from abas.records import Job, Pool
 from abas.settings import PRESETS, Settings
 from abas.training import observe, trial
-from abas.training.loop import WARM_UP
 from abas.training.task import Task
 from abas.workflow.inputs import Inputs
 from abas.workflow.prepare import Preparation
@@ -73,7 +72,7 @@ def finetuning(source: Path, target: Path, sample: Path) -> list[Row]:
     def ours(config: Config, **settings: Any) -> tuple[float, float]:
         changed = replace(task, settings=replace(task.settings, **settings))
         loop = trial.loop_for(changed, Job(1, 1, asdict(config), "start"))
-        step = timed(lambda: loop.train_to(loop.step + 1), STEPS, warm=WARM_UP if ON_GPU else 3)
+        step = timed(lambda: loop.train_to(loop.step + 1), STEPS, warm=3)
         look = timed(partial(observe.run, loop, "target", np.arange(128))) * probed / 128
         return step, look / 100
 

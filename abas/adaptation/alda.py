@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abas.adaptation.branch import Branch, Output, Scalar, network, reverse
+from abas.adaptation.branch import Branch, Output, network, reverse
 from abas.config import Config
 
 CONFIDENT = 0.9
@@ -54,7 +54,7 @@ class Alda(Branch):
         """The branch as a source classifier. This trains the branch alone."""
         return F.cross_entropy(self.network(source.features.detach()).float(), labels)
 
-    def loss(self, source: Output, labels: Tensor, target: Output, strength: Scalar) -> Tensor:
+    def loss(self, source: Output, labels: Tensor, target: Output, strength: float) -> Tensor:
         logits = self.network(reverse(torch.cat([source.features, target.features]), strength))
         adversarial, corrected = terms(logits, source.logits, labels, target.logits)
         return self.weight * (adversarial + strength * corrected) + self.regulariser(source, labels)

@@ -9,9 +9,6 @@ from torch import Tensor, nn
 from abas.config import Config
 from abas.dropout import Dropout
 
-type Scalar = float | Tensor
-"""A number that changes from step to step. On a GPU it is a tensor, whose value is not at hand."""
-
 
 class Output(NamedTuple):
     """What an exit gives for a batch: its bottleneck's features, and logits in fp32."""
@@ -31,11 +28,11 @@ class Branch(nn.Module, ABC):
         self.weight = config.weight
 
     @abstractmethod
-    def loss(self, source: Output, labels: Tensor, target: Output, strength: Scalar) -> Tensor:
+    def loss(self, source: Output, labels: Tensor, target: Output, strength: float) -> Tensor:
         """The term to add to the source loss. `strength` rises from 0 to 1 during training."""
 
 
-def reverse(x: Tensor, strength: Scalar) -> Tensor:
+def reverse(x: Tensor, strength: float) -> Tensor:
     """The same values, whose gradient is multiplied by -strength."""
     x = x.view_as(x)
     if x.requires_grad:

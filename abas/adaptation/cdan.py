@@ -7,7 +7,7 @@ Entropy conditioning gives confident samples more weight.
 import torch
 from torch import Tensor
 
-from abas.adaptation.branch import Branch, Output, Scalar, certainty, network, reverse
+from abas.adaptation.branch import Branch, Output, certainty, network, reverse
 from abas.adaptation.dann import domain_loss
 from abas.config import Config
 
@@ -27,7 +27,7 @@ class Cdan(Branch):
             self.register_buffer("class_map", torch.randn(classes, MAP_WIDTH))
         self.network = network(config, min(features * classes, MAP_WIDTH), 1)
 
-    def loss(self, source: Output, labels: Tensor, target: Output, strength: Scalar) -> Tensor:
+    def loss(self, source: Output, labels: Tensor, target: Output, strength: float) -> Tensor:
         f = reverse(torch.cat([source.features, target.features]), strength)
         p = torch.cat([source.logits, target.logits]).detach().softmax(1)
         if self.mapped:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abas.adaptation.branch import Branch, Output, Scalar, network, reverse
+from abas.adaptation.branch import Branch, Output, network, reverse
 from abas.config import Config
 
 
@@ -20,6 +20,6 @@ class Dann(Branch):
         super().__init__(config, features, classes)
         self.network = network(config, features, 1)
 
-    def loss(self, source: Output, labels: Tensor, target: Output, strength: Scalar) -> Tensor:
+    def loss(self, source: Output, labels: Tensor, target: Output, strength: float) -> Tensor:
         features = reverse(torch.cat([source.features, target.features]), strength)
         return self.weight * domain_loss(self.network(features), len(labels))

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abas.adaptation.branch import Branch, Output, Scalar, network, reverse
+from abas.adaptation.branch import Branch, Output, network, reverse
 from abas.config import Config
 
 MARGIN = 4
@@ -27,6 +27,6 @@ class Mdd(Branch):
         super().__init__(config, features, classes)
         self.network = network(config, features, classes)
 
-    def loss(self, source: Output, labels: Tensor, target: Output, strength: Scalar) -> Tensor:
+    def loss(self, source: Output, labels: Tensor, target: Output, strength: float) -> Tensor:
         features = reverse(torch.cat([source.features, target.features]), REVERSAL * strength)
         return self.weight * disparity(self.network(features), source.logits, target.logits)

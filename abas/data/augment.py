@@ -37,7 +37,7 @@ class Views:
     def augmented(self, pixels: Tensor, draws: Tensor) -> Tensor:
         """The view that `draws` [B, DRAWS] picks for each of the uint8 images [B, H, W, 3]."""
         images = pixels.permute(0, 3, 1, 2) / 255
-        signed = (2 * draws.to(images.device, non_blocking=True) - 1).unbind(1)
+        signed = (2 * draws.to(images.device) - 1).unbind(1)
         if self.style == "paper":
             zoom = torch.full_like(signed[0], self.size / self.side)
             mirror = torch.where(signed[0] < 0, -1.0, 1.0)

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from abas import cache, hardware
+from abas import cache
 
 PACK_ROWS = 128
 RESIDENT_BYTES = 2**26
@@ -91,7 +91,6 @@ class Column:
 
     def __getitem__(self, index: np.ndarray) -> Tensor:
         if self._whole is not None:
-            return self._whole.index_select(0, hardware.send(torch.from_numpy(index), self._device))
+            return self._whole.index_select(0, torch.from_numpy(index).to(self._device))
         places = zip(self._which[index].tolist(), self._rows[index].tolist(), strict=True)
-        rows = torch.stack([self._parts[part][row] for part, row in places])
-        return hardware.send(rows, self._device)
+        return torch.stack([self._parts[part][row] for part, row in places]).to(self._device)

@@ -25,7 +25,6 @@ from abas.models.backbone import Hidden
 from abas.models.thresholds import NEVER, log_odds
 from abas.progress import Progress
 
-RUNNERS = 2
 BATCHES_PER_CHUNK = 8
 """Images that remain after an exit are put into full batches again, within a chunk."""
 
@@ -76,7 +75,7 @@ class Predictor:
         """
         threads, read = torch.get_num_threads(), 0
         chunks = list(batched(entries, min(self._batch * BATCHES_PER_CHUNK, 256)))
-        runners, each = (RUNNERS, threads) if hardware.on_gpu() else (min(threads, 16), 1)
+        runners, each = (2, threads) if hardware.on_gpu() else (min(threads, 16), 1)
         pool = ThreadPoolExecutor(runners, initializer=torch.set_num_threads, initargs=(each,))
         with hardware.threads(threads):  # the pool's setting would outlast it
             try:

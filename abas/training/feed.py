@@ -1,7 +1,7 @@
 """Batches, as a function of the seed and the step, so that resuming needs no loader state."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -18,7 +18,8 @@ ALONE = 0.3
 """The affinity that an image has for itself, when a neighbour is drawn."""
 
 
-class Inputs(NamedTuple):
+@dataclass(frozen=True)
+class Inputs:
     """Some images, as far through the backbone as it is frozen."""
 
     taps: list[Tensor]
@@ -34,14 +35,13 @@ class Inputs(NamedTuple):
         )
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     inputs: Inputs
     """Source images, then, if the trial uses them, as many target images and as many neighbours."""
     labels: Tensor
-    guessed: Tensor
-    """The guide's class for each target image."""
-    trust: Tensor
-    """The guide's confidence in it."""
+    rows: np.ndarray
+    """Which target images these are."""
     again: Inputs | None
     """The same target images under another augmentation, for consistency weighting."""
 
@@ -81,10 +81,7 @@ class Feed:
         if self._uses_neighbours:
             parts.append(self.inputs("target", self._neighbours(rows, rng), view, rng))
         again = self.inputs("target", rows, other, rng) if self._uses_again else None
-        guide, index = self.task.guide, torch.from_numpy(rows)
-        known = self._labels[sources], guide["label"][index], guide["confidence"][index]
-        labels, guessed, trust = map(hardware.send, known)
-        return Batch(Inputs.join(parts), labels, guessed, trust, again)
+        return Batch(Inputs.join(parts), self._labels[sources].to(hardware.device()), rows, again)
 
     def inputs(
         self,

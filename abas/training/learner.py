@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from abas import cache, hardware
 from abas.adaptation import BRANCHES
-from abas.adaptation.branch import Branch, Output, Scalar
+from abas.adaptation.branch import Branch, Output
 from abas.adaptation.distill import trans_distill
 from abas.adaptation.mcc import class_confusion
 from abas.config import Config
@@ -87,7 +88,7 @@ class Learner(nn.Module):
                 features, heads = features[-1:], heads[-1:]
             return [Output(*head(x, sources)) for head, x in zip(heads, features, strict=True)]
 
-    def loss(self, batch: Batch, strength: Scalar) -> Tensor:
+    def loss(self, batch: Batch, strength: float) -> Tensor:
         config, size = self.config, len(batch.labels)
         outputs = self(batch.inputs, size)
         source = [output.rows(slice(size)) for output in outputs]
@@ -98,20 +99,21 @@ class Learner(nn.Module):
                 assert isinstance(branch, Branch)
                 loss = loss + branch.loss(s, batch.labels, t, strength)
         if not self.teaching:
-            loss = loss + self._added_terms(outputs[-1].logits[size:], batch, strength)
+            loss = loss + self._added_terms(outputs[-1].logits[size:], batch.rows, strength)
         if len(outputs) > 1 and config.mu:
             loss = loss + config.mu * self._distillation(target, batch.again)
         return loss
 
-    def _added_terms(self, logits: Tensor, batch: Batch, strength: Scalar) -> Scalar:
-        config, size = self.config, len(batch.labels)
-        target, neighbours = logits[:size], logits[size:]
-        loss: Scalar = 0.0
+    def _added_terms(self, logits: Tensor, rows: np.ndarray, strength: float) -> Tensor | float:
+        config, guide = self.config, self.task.guide
+        target, neighbours = logits[: len(rows)], logits[len(rows) :]
+        loss: Tensor | float = 0.0
         if config.mcc:
             loss += config.mcc * class_confusion(target)
         if config.self_training:
-            errors = F.cross_entropy(target, batch.guessed, reduction="none")
-            loss += config.self_training * (batch.trust * errors).mean()
+            label, trust = (guide[key][rows].to(logits.device) for key in ("label", "confidence"))
+            errors = F.cross_entropy(target, label, reduction="none")
+            loss += config.self_training * (trust * errors).mean()
         if config.neighbours:
             agreement = (target.softmax(1) * neighbours.softmax(1)).sum(1).mean()
             loss += config.neighbours * strength * (1 - agreement)

@@ -8,15 +8,11 @@ from torch import Tensor, nn
 from torch.optim.sgd import sgd
 
 from abas import hardware, pulse
-from abas.adaptation.branch import Scalar
 from abas.models.catalogue import under, weights_of
-from abas.training.feed import Batch, Feed
+from abas.training.feed import Feed
 from abas.training.learner import Learner
-from abas.training.replay import Replay
 
 MOMENTUM = 0.9
-WARM_UP = 11
-"""The steps after which all are alike, and a GPU only replays."""
 
 
 def decay(progress: float) -> float:
@@ -39,27 +35,21 @@ class Loop:
             if hardware.on_gpu()
             else torch.default_generator
         )
-        self._replay = Replay()
 
     def train_to(self, step: int, deadline: float = math.inf) -> None:
         settings = self.learner.task.settings
         while self.step < step and time.monotonic() < deadline:
             progress = self.step / settings.horizon
             self._generator.manual_seed(settings.seed << 32 | self.step)
-            momentum = max(1 / (self.step + 1), 0.1)  # a plain average first, to forget the 0 and 1
-            for norm in self._new_norms:
-                norm.momentum = momentum
-            arguments = self.feed.batch(self.step), reversal_strength(progress), decay(progress)
-            self._replay.call(self._learn, *arguments, setting=momentum)
+            for norm in self._new_norms:  # a plain average at first, which forgets the 0 and 1
+                norm.momentum = max(1 / (self.step + 1), 0.1)
+            self.learner.loss(self.feed.batch(self.step), reversal_strength(progress)).backward()
+            self._update(decay(progress))
             self.step += 1
             pulse.beat()
 
-    def _learn(self, batch: Batch, strength: Scalar, factor: Scalar) -> None:
-        self.learner.loss(batch, strength).backward()
-        self._update(factor)
-
     @torch.no_grad()
-    def _update(self, factor: Scalar) -> None:
+    def _update(self, factor: float) -> None:
         # The functional form spares each worker the seconds that `Optimizer` spends on imports.
         for group, rate in self._groups:
             used = [p for p in group if p.grad is not None]

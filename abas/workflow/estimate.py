@@ -22,7 +22,6 @@ from abas.records import Job
 from abas.runs.folder import Plan
 from abas.searching.space import Space
 from abas.training import frozen, observe, trial
-from abas.training.loop import WARM_UP
 from abas.workflow import start
 from abas.workflow.inputs import Inputs
 from abas.workflow.prepare import Preparation, recipe, views_needed
@@ -73,8 +72,8 @@ def _estimate(plan: Plan, inputs: Inputs) -> dict[str, float]:
     task = preparation.task(settings, weights, plan.pretrained, Assumptions.of({}))
     loop = trial.loop_for(task, Job(1, 1, Space(**plan.space).first(), "start"))
     steps = 100 if settings.finetune == "none" else 1
-    loop.train_to(WARM_UP if on_gpu else 1)
-    step_seconds = _timed(lambda: loop.train_to(loop.step + steps)) / steps
+    loop.train_to(1)
+    step_seconds = _timed(lambda: loop.train_to(1 + steps)) / steps
     probed = min(len(target.ids), settings.probe) + len(source.ids) // 10
     look_seconds = observe.seconds_per_image(loop) * probed + 0.02
 
