@@ -79,19 +79,21 @@ def finetuning(source: Path, target: Path, sample: Path) -> list[Row]:
     look = alone(plain.inference, "resnet50", sample, warm=ON_GPU) / sampled
     look = (look * (sources + task.targets) + alone(plain.metrics, sources, task.targets)) / 100
     step = partial(alone, repeats=STEPS, warm=2)
-    baseline, one = step(plain.finetuning, PAPER, source, target) + look, sum(ours(PAPER))
-    five, dann = sum(ours(PAPER, exits=5)), replace(PAPER, method="dann")
+    # Other processes go first: this one keeps what it frees, and both may not fit in memory.
+    baseline = step(plain.finetuning, PAPER, source, target) + look
+    dann = replace(PAPER, method="dann")
+    libraries = {
+        make.__name__: step(make, dann, source, target)
+        for make in (plain.pytorch_adapt, plain.skada)
+        if find_spec(make.__name__)
+    }
+    one, five, own = sum(ours(PAPER)), sum(ours(PAPER, exits=5)), ours(dann)[0]
     tuned = timed(plain.finetuning(PAPER, source, target), STEPS, warm=2) + look
-    rows = [
+    return [
         row("ResNet-50, ALDA, a step", baseline, one, tuned),
         row("the same, abas in fp32", baseline, sum(ours(PAPER, precision="fp32")), tuned),
         row("five exits (left) against one", five, one),
-    ]
-    libraries = [make for make in (plain.pytorch_adapt, plain.skada) if find_spec(make.__name__)]
-    own = ours(dann)[0]
-    return rows + [
-        row(f"DANN, against {make.__name__}", step(make, dann, source, target), own)
-        for make in libraries
+        *(row(f"DANN, against {name}", seconds, own) for name, seconds in libraries.items()),
     ]
 
 
